@@ -1,0 +1,7 @@
+module github.com/bestby-go/bestby/examples
+
+go 1.26.0
+
+require github.com/bestby-go/bestby v0.0.0
+
+replace github.com/bestby-go/bestby => ..
