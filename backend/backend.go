@@ -55,6 +55,8 @@ type Result struct {
 	Value []byte // read-only: it may be shared with other readers
 	Found bool
 	Err   error
+
+	Version uint64 // for the backend's own use, such as memcached's CAS id
 }
 
 // Op writes or deletes one key.

@@ -1,0 +1,77 @@
+package goredis
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bestby-go/bestby/backend"
+)
+
+//go:embed apply.lua
+var applySource string
+
+var applyHash = redis.NewScript(applySource).Hash()
+
+// applyCmd runs apply.lua.
+type applyCmd struct{ *redis.Cmd }
+
+// NoRetry keeps go-redis from sending the command again after a lost reply.
+func (applyCmd) NoRetry() bool { return true }
+
+func applyByHash(ctx context.Context, ops []backend.Op) applyCmd {
+	return newApplyCmd(ctx, "evalsha", applyHash, ops)
+}
+
+func applyBySource(ctx context.Context, ops []backend.Op) applyCmd {
+	return newApplyCmd(ctx, "eval", applySource, ops)
+}
+
+func newApplyCmd(ctx context.Context, verb, script string, ops []backend.Op) applyCmd {
+	args := append(make([]any, 0, 3+6*len(ops)), verb, script, len(ops))
+	for i := range ops {
+		args = append(args, ops[i].Key)
+	}
+	for i := range ops {
+		op := &ops[i]
+		lifetime, value := int64(-1), []byte(nil)
+		if !op.Delete {
+			lifetime, value = op.TTL.Milliseconds(), op.Value
+			if op.TTL%time.Millisecond != 0 {
+				lifetime++
+			}
+		}
+		args = append(args, int(op.If), op.Match, lifetime, value, &op.Topic)
+	}
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	return applyCmd{cmd}
+}
+
+// outcomes reads the reply into an error for each op.
+func (c applyCmd) outcomes(errs []error) {
+	replies, err := c.Slice()
+	if err == nil && len(replies) != len(errs) {
+		err = fmt.Errorf("%d writes gave %d outcomes", len(errs), len(replies))
+	}
+	for i := range errs {
+		if err != nil {
+			errs[i] = err
+			continue
+		}
+		switch text, failed := replies[i].(string); {
+		case failed && strings.Contains(text, "OOM "):
+			errs[i] = fmt.Errorf("%w: %s", backend.ErrFull, text)
+		case failed:
+			errs[i] = fmt.Errorf("redis: %s", text)
+		case replies[i] != int64(0):
+			errs[i] = backend.ErrConflict
+		default:
+			errs[i] = nil
+		}
+	}
+}

@@ -1,0 +1,83 @@
+// Package memcached is the bestby backend for one memcached server or many,
+// over a gomemcache client. The servers must have CAS enabled, as they do by
+// default.
+//
+// Concurrent reads are coalesced into batches. memcached cannot announce
+// writes, so this backend is no [backend.Watcher].
+package memcached
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
+)
+
+// connections is what the lanes to one server use at most. Writes cannot be
+// batched, so they get half.
+const connections = 4 * coalesce.ReadLanes
+
+// Backend implements [backend.Backend].
+type Backend struct{ *mux }
+
+type mux = coalesce.Mux
+
+var _ backend.Backend = (*Backend)(nil)
+
+// Option configures a [Backend].
+type Option func(*settings)
+
+type settings struct {
+	timeout  time.Duration
+	selector memcache.ServerSelector
+}
+
+// WithTimeout sets how long a server may answer nothing before the requests
+// that wait for it fail. The default is 250 ms.
+func WithTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
+
+// WithSelector names the selector of a client that was made with your own, so
+// that one dead server is not taken for an outage of all. Clients from
+// [NewClient] and memcache.New do not need it.
+func WithSelector(selector memcache.ServerSelector) Option {
+	return func(s *settings) { s.selector = selector }
+}
+
+// New returns a backend over client, which stays the application's to close.
+// It does no I/O, and so succeeds while the servers are down.
+//
+// The backend uses no more connections to a server than client.MaxIdleConns.
+// If that is unset, New raises it from 2 to 64, so call New before other
+// goroutines use the client.
+func New(client *memcache.Client, options ...Option) (*Backend, error) {
+	if client == nil {
+		return nil, errors.New("memcached: the client is nil")
+	}
+	s := settings{timeout: coalesce.DefaultTimeout}
+	for _, option := range options {
+		option(&s)
+	}
+	names, pick := placement(client, s.selector)
+	if len(names) == 0 {
+		return nil, errors.New("memcached: the client has no servers; memcache.New drops them all if one address is wrong, and NewClient says which")
+	}
+	shards := make([]*coalesce.Shard, len(names))
+	m, err := coalesce.New(s.timeout, func(key string) *coalesce.Shard { return shards[pick(key)] })
+	if err != nil {
+		return nil, fmt.Errorf("memcached: %w", err)
+	}
+
+	if client.MaxIdleConns <= 0 {
+		client.MaxIdleConns = connections
+	}
+	budget := min(client.MaxIdleConns, connections)
+	limits := coalesce.Limits{ReadLanes: max(1, budget/4), WriteLanes: max(1, budget/2), WriteBatch: 1}
+	for i, name := range names {
+		shards[i] = m.NewShard(name, server{client, m}, limits)
+	}
+	return &Backend{m}, nil
+}

@@ -1,0 +1,141 @@
+// Package coalesce turns concurrent requests into batches, for both network
+// drivers. It uses no timer to gather them: a lone request leaves at once, and
+// requests that arrive together leave together.
+//
+// Neither driver can be interrupted, so the I/O runs on lanes, and callers
+// wait for their batch or their context.
+package coalesce
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+)
+
+// DefaultTimeout is how long a silent server is waited for.
+const DefaultTimeout = 250 * time.Millisecond
+
+// Server does the I/O of one shard, a batch at a time. The context ends when
+// nobody waits for the batch any longer.
+type Server interface {
+	Read(ctx context.Context, keys []string, results []backend.Result)
+	Write(ctx context.Context, ops []backend.Op, errs []error)
+}
+
+// Mux is a [backend.Backend] that spreads requests over its shards.
+type Mux struct {
+	route   func(key string) *Shard
+	timeout time.Duration
+	large   largeKeys
+	shared  sync.Map
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	lanes sync.WaitGroup
+
+	mu     sync.Mutex
+	shards []*Shard
+}
+
+// New returns a Mux that sends each key where route says. Route does no I/O.
+func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
+	if timeout <= 0 {
+		return nil, fmt.Errorf("WithTimeout: %v is not positive", timeout)
+	}
+	m := &Mux{route: route, timeout: timeout}
+	m.large.init()
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	return m, nil
+}
+
+// Get implements [backend.Backend].
+func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) {
+	exchange(ctx, keys, results, func(key string) (*line[string, backend.Result], int, error) {
+		shard := m.route(key)
+		if size := m.large.size(key); size > 0 {
+			return &shard.bulk, size, nil
+		}
+		return &shard.reads, 0, nil
+	}, func(err error) backend.Result { return backend.Result{Err: err} })
+}
+
+// Apply implements [backend.Backend].
+func (m *Mux) Apply(ctx context.Context, ops []backend.Op) []error {
+	errs := make([]error, len(ops))
+	exchange(ctx, ops, errs, func(op backend.Op) (*line[backend.Op, error], int, error) {
+		return &m.route(op.Key).writes, len(op.Value), op.Validate()
+	}, func(err error) error { return err })
+	return errs
+}
+
+// Shard implements [backend.Backend].
+func (m *Mux) Shard(key string) string { return m.route(key).name }
+
+// Timeout implements [backend.Backend].
+func (m *Mux) Timeout() time.Duration { return m.timeout }
+
+// Shared implements [backend.Backend].
+func (m *Mux) Shared() *sync.Map { return &m.shared }
+
+// Context ends when the Mux closes.
+func (m *Mux) Context() context.Context { return m.ctx }
+
+// Close fails what is waiting and stops the backend's goroutines. The client
+// stays open.
+func (m *Mux) Close() error {
+	m.stop()
+	m.mu.Lock()
+	shards := m.shards
+	m.mu.Unlock()
+	for _, shard := range shards {
+		shard.close()
+	}
+	m.lanes.Wait()
+	return nil
+}
+
+// exchange puts each request on the line that pick names, and gathers the replies.
+func exchange[In, Out any](ctx context.Context, in []In, out []Out,
+	pick func(In) (l *line[In, Out], size int, err error), failure func(error) Out,
+) {
+	var few [4]ticket[In, Out]
+	tickets := few[:0]
+	if len(in) > len(few) {
+		tickets = make([]ticket[In, Out], 0, len(in))
+	}
+	ended := ctx.Err()
+	for i, request := range in {
+		var t ticket[In, Out]
+		l, size, err := pick(request)
+		if err == nil {
+			err = ended
+		}
+		if err == nil {
+			t, err = l.join(request, size)
+		}
+		if err != nil {
+			out[i] = failure(err)
+		}
+		tickets = append(tickets, t)
+	}
+
+	// Lanes wake only now, so that one call's requests leave together.
+	for _, t := range tickets {
+		if t.batch != nil && t.index == 0 {
+			t.batch.line.wake()
+		}
+	}
+	for i, t := range tickets {
+		if t.batch == nil {
+			continue
+		}
+		if err := t.batch.wait(ctx); err != nil {
+			out[i] = failure(err)
+		} else {
+			out[i] = t.batch.out[t.index]
+		}
+	}
+}
