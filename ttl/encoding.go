@@ -1,0 +1,59 @@
+package ttl
+
+import "go.yaml.in/yaml/v3"
+
+// MarshalText returns [Policy.String], so that a Policy is written to JSON and
+// YAML as one string.
+func (p Policy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText reads what [Parse] reads. Empty text gives the zero Policy.
+func (p *Policy) UnmarshalText(text []byte) error { return p.set(spec{text: string(text)}) }
+
+// UnmarshalJSON reads a string as [Parse] does, or an object with the fields of
+// the presets file.
+func (p *Policy) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	return yaml.Unmarshal(data, p)
+}
+
+// UnmarshalYAML is [Policy.UnmarshalJSON] for YAML, with the signature that all
+// the common YAML packages call.
+func (p *Policy) UnmarshalYAML(unmarshal func(any) error) error { return p.set(specFrom(unmarshal)) }
+
+func (p *Policy) set(s spec) error {
+	if s.text == "" && s.fields == nil && s.err == nil {
+		*p = Policy{}
+		return nil
+	}
+	parsed, err := s.over(Policy{})
+	if err == nil {
+		*p = parsed
+	}
+	return prefixed(err)
+}
+
+func specFrom(unmarshal func(any) error) (s spec) {
+	if unmarshal(&s.text) != nil {
+		s.err = unmarshal(&s.fields)
+	}
+	return s
+}
+
+// UnmarshalYAML keeps its error for later, when the preset's name is known.
+func (s *spec) UnmarshalYAML(unmarshal func(any) error) error {
+	*s = specFrom(unmarshal)
+	return nil
+}
+
+// scalar is a field's value as it was typed, before YAML gives it a type.
+type scalar struct {
+	text   string
+	nested bool
+}
+
+func (s *scalar) UnmarshalYAML(unmarshal func(any) error) error {
+	s.nested = unmarshal(&s.text) != nil
+	return nil
+}

@@ -1,0 +1,150 @@
+package ttl
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The errors in this file continue a sentence that starts with the text.
+
+var (
+	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) ?(\pL*) ?`)
+	decimal      = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+)
+
+func parseDuration(text string) (time.Duration, error) {
+	if text == "0" {
+		return 0, nil
+	}
+	if strings.HasPrefix(text, "-") {
+		return 0, errors.New("is negative; for no expiry, use forever")
+	}
+	var total time.Duration
+	for rest := text; rest != ""; {
+		part := durationPart.FindStringSubmatch(rest)
+		if part == nil {
+			return 0, errors.New("is not a duration such as 90s, 1h30m or 2d; for no expiry, use forever")
+		}
+		unit, times, err := parseUnit(part[1], part[2])
+		if err != nil {
+			return 0, err
+		}
+		d, err := time.ParseDuration(part[1] + unit)
+		if err != nil || d > (math.MaxInt64-total)/times {
+			return 0, errors.New("is longer than 292 years; for no expiry, use forever")
+		}
+		total, rest = total+d*times, rest[len(part[0]):]
+	}
+	return total, nil
+}
+
+// parseUnit returns a unit of time.ParseDuration, and how many of it make word.
+func parseUnit(number, word string) (unit string, times time.Duration, err error) {
+	if word == "M" {
+		return "", 0, fmt.Errorf("is ambiguous: minutes or months? Write %smin, or a number of days", number)
+	}
+	switch word = strings.ToLower(word); word {
+	case "":
+		return "", 0, fmt.Errorf("has a number whose unit is missing (%ss?)", number)
+	case "ns", "us", "µs":
+		return word, 1, nil
+	case "ms", "msec", "millisecond", "milliseconds":
+		return "ms", 1, nil
+	case "s", "sec", "secs", "second", "seconds":
+		return "s", 1, nil
+	case "m", "min", "mins", "minute", "minutes":
+		return "m", 1, nil
+	case "h", "hr", "hrs", "hour", "hours":
+		return "h", 1, nil
+	case "d", "day", "days":
+		return "h", 24, nil
+	case "w", "wk", "week", "weeks":
+		return "h", 7 * 24, nil
+	}
+	return "", 0, errors.New("has an unknown unit; the units are ms, s, m, h, d and w")
+}
+
+func parseFraction(text string) (float64, error) {
+	number, percent := strings.CutSuffix(text, "%")
+	number = strings.TrimSpace(number)
+	if percent && decimal.MatchString(number) {
+		mantissa, exponent, _ := strings.Cut(strings.ToLower(number), "e")
+		power, _ := strconv.Atoi(exponent)
+		number = mantissa + "e" + strconv.Itoa(power-2) // dividing would round twice
+	}
+	fraction, err := strconv.ParseFloat(number, 64)
+	if err != nil || !decimal.MatchString(number) {
+		return 0, errors.New("is not a fraction such as 0.2 or 20%")
+	}
+	return fraction, nil
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, errors.New("is neither true nor false")
+}
+
+func parseZone(text string) (*time.Location, error) {
+	if text == "Local" {
+		return nil, errors.New("differs from host to host; name a zone such as Europe/Paris or UTC")
+	}
+	if strings.EqualFold(text, "UTC") {
+		return time.UTC, nil
+	}
+	zone, err := time.LoadLocation(text)
+	if err != nil {
+		return nil, errors.New("is not a zone that this host knows, such as Europe/Paris; a host with no zone database needs the import time/tzdata")
+	}
+	return zone, nil
+}
+
+func parseTimeOfDay(text string) (timeOfDay, error) {
+	if text == "24:00" || text == "24:00:00" {
+		return timeOfDay{}, nil
+	}
+	for _, layout := range []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"} {
+		if t, err := time.Parse(layout, strings.ToUpper(strings.ReplaceAll(text, " ", ""))); err == nil && t.Nanosecond() == 0 {
+			return timeOfDay{t.Hour(), t.Minute(), t.Second()}, nil
+		}
+	}
+	return timeOfDay{}, errors.New("is not a time of day such as 4:00 or 23:59:59")
+}
+
+func parseUntil(text string, zone *time.Location) (Policy, error) {
+	if seconds, err := strconv.ParseFloat(text, 64); err == nil && decimal.MatchString(text) {
+		if seconds < 1e8 { // such as 2031, 20310401 or a lifetime
+			return Policy{}, errors.New("is before 1973 as Unix seconds; write a date as 2031-04-01T00:00:00Z")
+		}
+		return Unix(int64(min(seconds, maxUnix+1))), nil
+	}
+	const date = len(time.DateOnly)
+	text = strings.ToUpper(text)
+	if len(text) > date && text[date] == ' ' {
+		text = text[:date] + "T" + strings.ReplaceAll(text[date+1:], " ", "")
+	}
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		for _, offset := range []string{"Z07:00", "Z0700", "Z07", "UTC"} {
+			if t, err := time.Parse(layout+offset, text); err == nil && layout != time.DateOnly {
+				return Until(t), nil
+			}
+		}
+		if _, err := time.Parse(layout, text); err == nil {
+			if zone == nil {
+				return Policy{}, errors.New("has no offset and no zone, so hosts in different zones would disagree")
+			}
+			t, err := time.ParseInLocation(layout, text, zone)
+			return Until(t), err
+		}
+	}
+	return Policy{}, errors.New("is neither Unix seconds nor a time such as 2031-04-01T00:00:00+02:00")
+}
