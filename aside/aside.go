@@ -1,0 +1,70 @@
+// Package aside wraps database reads in a cache, and keeps expiring data there.
+//
+// A [Cache] holds copies of data whose truth is elsewhere. [Cache.Get] loads a
+// missing key once across all processes, and after [Cache.Delete] no process
+// reads the old row, even if a load was under way. [Write] extends that over a
+// transaction, and over a crash just after its commit. When the backend is down,
+// a Cache answers from the database.
+//
+// A [Store] holds data whose only home is the backend, such as sessions and
+// one-time codes. Nothing brings a deleted entry back, and an outage is never
+// mistaken for absence.
+//
+// Both work on any backend: see packages goredis, memcached and memory.
+package aside
+
+import (
+	"context"
+	"errors"
+
+	"github.com/bestby-go/bestby/internal/cache"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/store"
+	"github.com/bestby-go/bestby/negative"
+)
+
+// Test for these errors with errors.Is.
+var (
+	// ErrNotFound means that there is no such row or entry. From a Cache, the
+	// error also matches sql.ErrNoRows and the sentinels in Negative.Errors.
+	ErrNotFound = negative.ErrNotFound
+
+	// ErrMiss means that [Cache.Peek] found nothing cached.
+	ErrMiss = errors.New("bestby: nothing is cached")
+
+	// ErrExists means that [Store.Add] or [Store.Rename] found the key taken.
+	ErrExists = store.ErrExists
+
+	// ErrUnavailable means that the backend failed, did not answer or is full.
+	// A write that returns it may have landed, unless it also matches
+	// backend.ErrFull.
+	ErrUnavailable = keyspace.ErrUnavailable
+
+	// ErrPending means that an invalidation has not landed. The Cache retries
+	// it, and this process bypasses the entry meanwhile.
+	ErrPending = cache.ErrPending
+
+	// ErrLost accompanies ErrPending when invalidations will not be retried:
+	// 250,000 were owed already, or the Cache was closed.
+	ErrLost = cache.ErrLost
+
+	// ErrCycle means that a loader read its own key, directly or through others.
+	ErrCycle = cache.ErrCycle
+
+	// ErrClosed means that Close has been called.
+	ErrClosed = keyspace.ErrClosed
+)
+
+// Write runs change, which should be a whole transaction, commit included, and
+// returns its error.
+//
+// Given change's context, [Cache.Delete] and [Cache.DeleteTag] take effect at once
+// and last until the outermost Write returns, so they may come before the commit.
+// If the process dies, or change fails or panics, they last about five seconds
+// more. They do not report an outage: what is owed shows in the log, in
+// [Cache.Stats] and in [Cache.Flush].
+//
+// Reads with that context go to their loader, and are neither shared nor stored.
+func Write(ctx context.Context, change func(context.Context) error) error {
+	return cache.Write(ctx, change)
+}

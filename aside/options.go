@@ -1,0 +1,136 @@
+package aside
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/negative"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+const (
+	defaultLoadTimeout = 30 * time.Second
+	defaultMaxLoads    = 64
+	defaultMaxAge      = time.Minute
+)
+
+// CacheOptions configures a [Cache]. Only Name and TTL are required.
+//
+// A K is a string, an integer, a bool, a byte array, an encoding.TextMarshaler or
+// a struct of those.
+type CacheOptions[K comparable, V any] struct {
+	// Name and Namespace start every server key. A namespace is an application
+	// or an environment; the default is "bb".
+	Name, Namespace string
+
+	// TTL says how long a value is cached. It cannot be sliding.
+	TTL ttl.Policy
+
+	// TTLFor is for a value that knows its own deadline. The zero Policy means
+	// TTL. With an invalid one, the value is returned but not cached.
+	TTLFor func(K, V) ttl.Policy
+
+	// Negative says what counts as an absent row, and how long that is cached.
+	Negative negative.Policy
+
+	// Tags names the groups that a key belongs to, for [Cache.DeleteTag]. They
+	// depend on the key alone, because they must be known before the load.
+	Tags func(K) []string
+
+	// Local adds a tier inside the process.
+	Local LocalOptions
+
+	// ReplicaLag is for loaders that read a replica: after an invalidation, loads
+	// are not stored for this long. It must be set where the invalidation is
+	// made. For a tag, the longest lag among the process's Caches counts.
+	ReplicaLag time.Duration
+
+	// LoadTimeout bounds a call of a loader. The default is 30 s.
+	LoadTimeout time.Duration
+
+	// MaxLoads bounds this Cache's concurrent calls of loaders; further ones
+	// wait. The default is 64. Reads inside a loader or a [Write] are exempt.
+	MaxLoads int
+
+	Codec    Codec[V]     // the default is CBOR
+	Logger   *slog.Logger // the default is slog.Default
+	Observer Observer
+}
+
+// LocalOptions configures the in-process tier of a [Cache]. It relaxes freshness:
+// another process's invalidation arrives within milliseconds on Redis, or the
+// tier is bypassed within 2 s; on memcached it takes up to MaxAge.
+type LocalOptions struct {
+	// Size is the most keys that the tier holds. Zero means no tier.
+	Size int
+
+	// MaxAge is how long a key is served without asking the backend. It is
+	// required on memcached, and elsewhere defaults to one minute.
+	MaxAge time.Duration
+}
+
+func (o *CacheOptions[K, V]) validate(b backend.Backend) error {
+	if err := validForCache(o.TTL); err != nil {
+		return fmt.Errorf("the option TTL: %w", err)
+	}
+	if err := o.Negative.Validate(); err != nil {
+		return fmt.Errorf("the option Negative: %w", err)
+	}
+	for _, option := range []struct {
+		name     string
+		negative bool
+	}{
+		{"ReplicaLag", o.ReplicaLag < 0}, {"LoadTimeout", o.LoadTimeout < 0}, {"MaxLoads", o.MaxLoads < 0},
+		{"Local.Size", o.Local.Size < 0}, {"Local.MaxAge", o.Local.MaxAge < 0},
+	} {
+		if option.negative {
+			return fmt.Errorf("the option %s is negative", option.name)
+		}
+	}
+	switch _, announces := b.(backend.Watcher); {
+	case o.Local.Size == 0 && o.Local.MaxAge > 0:
+		return errors.New("the option Local.MaxAge is set, but Local.Size is not")
+	case o.Local.Size > 0 && o.Local.MaxAge == 0 && !announces:
+		return errors.New("the option Local.MaxAge is required: this backend cannot announce invalidations, so other processes serve an old value for that long")
+	}
+	return nil
+}
+
+func validForCache(p ttl.Policy) error {
+	if err := p.Validate(); err != nil || p.Idle() == 0 {
+		return err
+	}
+	return errors.New("a sliding lifetime would keep a busy key old; it is for a Store")
+}
+
+// StoreOptions configures a [Store]. Only Name and TTL are required. K is as for
+// [CacheOptions].
+type StoreOptions[K comparable, V any] struct {
+	// Name and Namespace start every server key. The default namespace is "bb".
+	Name, Namespace string
+
+	// TTL says how long an entry lives. It cannot have jitter, refresh-ahead or
+	// stale-if-error.
+	TTL ttl.Policy
+
+	// TTLFor chooses the lifetime in Set and Add, as for "remember me". The zero
+	// Policy means TTL.
+	TTLFor func(K, V) ttl.Policy
+
+	// Tags names the groups that an entry belongs to, for [Store.DeleteTag].
+	Tags func(K, V) []string
+
+	Codec    Codec[V]     // the default is CBOR
+	Logger   *slog.Logger // the default is slog.Default
+	Observer Observer
+}
+
+func validForStore(p ttl.Policy) error {
+	if err := p.Validate(); err != nil || !p.HasJitter() && p.RefreshAhead() == 0 && p.StaleIfError() == 0 {
+		return err
+	}
+	return fmt.Errorf("%q has jitter, refresh-ahead or stale-if-error, which are for a Cache", p)
+}

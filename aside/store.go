@@ -1,0 +1,226 @@
+package aside
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/store"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+// Store holds expiring data whose only home is the backend, such as sessions and
+// one-time codes. It is safe for concurrent use.
+//
+// A missing or expired entry is [ErrNotFound], and an outage is [ErrUnavailable].
+// A value that the server refuses as too large is backend.ErrTooLarge, and the old
+// one stays. Keys and tags reach the server only as hashes.
+type Store[K comparable, V any] struct {
+	typed[K, V]
+	options StoreOptions[K, V]
+	core    store.Store
+	closed  atomic.Bool
+}
+
+// NewStore checks the options and the types K and V. It does no I/O.
+func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*Store[K, V], error) {
+	t, err := newTyped[K](b, sharedOptions[V]{o.Name, o.Namespace, true, o.Codec, o.Logger, o.Observer})
+	if invalid := validForStore(o.TTL); err == nil && invalid != nil {
+		err = fmt.Errorf("the option TTL: %w", invalid)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bestby: Store %q: %w", o.Name, err)
+	}
+	return &Store[K, V]{typed: t, options: o, core: store.Store{Keyspace: t.keyspace}}, nil
+}
+
+func (s *Store[K, V]) name(key K) (string, error) {
+	if s.closed.Load() {
+		return "", ErrClosed
+	}
+	return s.namer.Name(key)
+}
+
+// counted gives the result of a read, which never has both a value and an error.
+func (s *Store[K, V]) counted(value V, err error) (V, error) {
+	if err == nil {
+		s.core.Report.Count(EventHit, 1)
+		return value, nil
+	}
+	if errors.Is(err, ErrNotFound) {
+		s.core.Report.Count(EventMiss, 1)
+	}
+	var zero V
+	return zero, err
+}
+
+// Get returns key's value. It renews a sliding lifetime, once a fiftieth of the
+// idle time has passed since the last renewal.
+func (s *Store[K, V]) Get(ctx context.Context, key K) (value V, err error) {
+	name, err := s.name(key)
+	if err != nil {
+		return value, err
+	}
+	payload, err := s.core.Get(ctx, name)
+	if err == nil {
+		value, err = s.decode(payload)
+	}
+	return s.counted(value, err)
+}
+
+// Set stores v and starts a new lifetime. If its deadline is past, Set deletes the
+// key. To save an existing session use [Store.Replace] or [Store.Update], which
+// cannot undo a logout.
+func (s *Store[K, V]) Set(ctx context.Context, key K, v V) error {
+	return s.create(ctx, key, v, s.core.Set)
+}
+
+// Add is [Store.Set], or [ErrExists] if the key is taken.
+func (s *Store[K, V]) Add(ctx context.Context, key K, v V) error {
+	return s.create(ctx, key, v, s.core.Add)
+}
+
+func (s *Store[K, V]) create(ctx context.Context, key K, v V, put func(context.Context, string, store.Draft, ttl.Policy) error) error {
+	name, err := s.name(key)
+	if err != nil {
+		return err
+	}
+	policy := s.options.TTL
+	if s.options.TTLFor != nil {
+		policy = cmp.Or(s.options.TTLFor(key, v), policy)
+		if err := validForStore(policy); err != nil {
+			return fmt.Errorf("bestby: TTLFor: %w", err)
+		}
+	}
+	d, err := s.draft(key, v, nil)
+	if err != nil {
+		return err
+	}
+	return put(ctx, name, d, policy)
+}
+
+func (s *Store[K, V]) tagsOf(key K, v V) []string {
+	if s.options.Tags == nil {
+		return nil
+	}
+	return tagKeys(s.options.Tags(key, v), s.space.SecretTag)
+}
+
+func (s *Store[K, V]) draft(key K, v V, oldTags []string) (d store.Draft, err error) {
+	d.Tags = s.tagsOf(key, v)
+	d.Dropped = slices.DeleteFunc(oldTags, func(tag string) bool { return slices.Contains(d.Tags, tag) })
+	d.Payload, err = s.encode(v)
+	return d, err
+}
+
+// Replace stores v if the key exists, and keeps its deadline.
+func (s *Store[K, V]) Replace(ctx context.Context, key K, v V) error {
+	_, err := s.Update(ctx, key, func(V) (V, error) { return v, nil })
+	return err
+}
+
+// Update atomically replaces key's value with what f makes of it, keeps its
+// deadline, and returns the new value. It may run f more than once, and applies it
+// once. If f fails, Update writes nothing and returns that error.
+func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (value V, err error) {
+	name, err := s.name(key)
+	if err != nil {
+		return value, err
+	}
+	err = s.core.Update(ctx, name, func(payload []byte) (d store.Draft, err error) {
+		if value, err = s.decode(payload); err != nil {
+			return d, err
+		}
+		oldTags := s.tagsOf(key, value)
+		if value, err = f(value); err != nil {
+			return d, err
+		}
+		return s.draft(key, value, oldTags)
+	})
+	return s.counted(value, err)
+}
+
+// Rename moves an entry with its deadline, maximum lifetime and tags, as to rotate
+// a session id. If to is taken, it returns [ErrExists].
+func (s *Store[K, V]) Rename(ctx context.Context, from, to K) error {
+	source, errFrom := s.name(from)
+	target, errTo := s.name(to)
+	if err := cmp.Or(errFrom, errTo); err != nil {
+		return err
+	}
+	return s.core.Rename(ctx, source, target)
+}
+
+// Take returns key's value and deletes it. At most one caller gets it.
+func (s *Store[K, V]) Take(ctx context.Context, key K) (value V, err error) {
+	name, err := s.name(key)
+	if err != nil {
+		return value, err
+	}
+	err = s.core.Take(ctx, name, func(payload []byte) (err error) {
+		value, err = s.decode(payload)
+		return err
+	})
+	return s.counted(value, err)
+}
+
+// Delete removes keys. One that is missing is no error.
+func (s *Store[K, V]) Delete(ctx context.Context, keys ...K) error {
+	names, err := s.serverKeys(keys)
+	return cmp.Or(s.remove(ctx, names), err)
+}
+
+// DeleteTag removes this Store's entries with any of these tags, as to log a user
+// out everywhere.
+func (s *Store[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
+	return s.remove(ctx, tagKeys(tags, s.space.SecretTag))
+}
+
+func (s *Store[K, V]) remove(ctx context.Context, names []string) error {
+	if s.closed.Load() {
+		return ErrClosed
+	}
+	return s.core.Delete(ctx, names)
+}
+
+// Deadline returns when key expires unless it is renewed, or the zero Time if it
+// never does. It does not renew.
+func (s *Store[K, V]) Deadline(ctx context.Context, key K) (time.Time, error) {
+	name, err := s.name(key)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return s.core.Deadline(ctx, name)
+}
+
+// Expire gives key a new lifetime from now. With ttl.Forever it never expires.
+func (s *Store[K, V]) Expire(ctx context.Context, key K, p ttl.Policy) error {
+	name, err := s.name(key)
+	if err != nil {
+		return err
+	}
+	if err := validForStore(p); err != nil {
+		return fmt.Errorf("bestby: Expire: %w", err)
+	}
+	return s.core.Expire(ctx, name, p)
+}
+
+// ServerKey returns the name of key on the server, or "" if its MarshalText fails.
+func (s *Store[K, V]) ServerKey(key K) string {
+	name, _ := s.namer.Name(key)
+	return name
+}
+
+// Stats returns the counters.
+func (s *Store[K, V]) Stats() Stats { return statsOf(s.core.Report, 0) }
+
+// Close makes later calls return [ErrClosed]. The backend stays open.
+func (s *Store[K, V]) Close(context.Context) error {
+	s.closed.Store(true)
+	return nil
+}

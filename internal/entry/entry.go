@@ -1,0 +1,231 @@
+// Package entry is the one format of all that bestby keeps on a server.
+// docs/format.md describes it; version 1 must stay readable for ever.
+package entry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/bestby-go/bestby/backend"
+)
+
+const (
+	magic   = "\xbe\x57"
+	version = 1
+
+	// MaxPayload is the largest payload, before compression.
+	MaxPayload   = 32 << 20
+	compressFrom = 4 << 10
+
+	checksumEnd = backend.HeadSize + 4
+	fixedSize   = checksumEnd + 5 // then the flags and the shape
+
+	flagStamps     = 1 << 6
+	flagCompressed = 1 << 7
+)
+
+// Errors of [Entry.Decode].
+var (
+	ErrForeign = errors.New("the value was not written by bestby")
+	ErrCorrupt = errors.New("the entry is corrupt")
+	ErrNewer   = errors.New("the entry was written by a newer bestby")
+)
+
+// Kind says what an entry stands for.
+type Kind byte
+
+// The kinds. None is never stored.
+const (
+	None   Kind = iota
+	Value       // a cached value
+	Absent      // a row that does not exist
+	Lease       // a load in progress; it carries the previous value if it has a Deadline
+	Hold        // a write in progress
+	Tag         // the current version of a tag
+	Record      // a value of a Store
+)
+
+func (k Kind) String() string {
+	return [...]string{"none", "value", "absent", "lease", "hold", "tag", "record"}[k]
+}
+
+// Prefix is what every entry of this kind starts with.
+func (k Kind) Prefix() []byte { return []byte{magic[0], magic[1], version, byte(k)} }
+
+// Millis is a Unix time or a duration, in milliseconds.
+type Millis int64
+
+// Forever is the deadline of what never expires.
+const Forever Millis = math.MaxInt64
+
+// Now is the reader's clock.
+func Now() Millis { return Millis(time.Now().UnixMilli()) }
+
+// At rounds a deadline down. The zero Time is Forever.
+func At(t time.Time) Millis {
+	if t.IsZero() {
+		return Forever
+	}
+	return Millis(t.UnixMilli())
+}
+
+// Span rounds a duration up.
+func Span(d time.Duration) Millis {
+	return Millis(d.Milliseconds() + min(1, int64(d%time.Millisecond)))
+}
+
+// Time undoes [At].
+func (m Millis) Time() time.Time {
+	if m == Forever {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(m))
+}
+
+// Duration undoes [Span], up to a century.
+func (m Millis) Duration() time.Duration {
+	const century = 100 * 365 * 24 * 3600 * 1000
+	return time.Duration(max(-century, min(m, century))) * time.Millisecond
+}
+
+// Plus adds a duration, and stops at Forever.
+func (m Millis) Plus(d Millis) Millis { return min(m, Forever-d) + d }
+
+// Stamp is the version of a tag that an entry depends on.
+type Stamp struct {
+	Tag     string // its server key
+	Version uint64
+}
+
+// Entry is a decoded entry.
+type Entry struct {
+	Kind  Kind
+	Token uint64 // with Kind, it identifies one write
+	Shape uint32
+
+	Deadline   Millis
+	RefreshAt  Millis // 0 if it is not refreshed ahead
+	Grace      Millis // how long past Deadline it may be served if its load fails
+	Idle       Millis // 0 unless it slides
+	Limit      Millis // how far it can slide
+	LeaseUntil Millis
+
+	Stamps  []Stamp
+	Payload []byte // read-only
+}
+
+// NewToken returns a random token or version, never 0.
+func NewToken() uint64 { return rand.Uint64() | 1 }
+
+func (e *Entry) times() [6]*Millis {
+	return [...]*Millis{&e.Deadline, &e.RefreshAt, &e.Grace, &e.Idle, &e.Limit, &e.LeaseUntil}
+}
+
+// UsefulUntil is when no reader has any more use for e.
+func (e *Entry) UsefulUntil() Millis { return max(e.Deadline.Plus(e.Grace), e.LeaseUntil) }
+
+// AppendHead appends the [backend.Head] of e's encoding.
+func (e *Entry) AppendHead(b []byte) []byte {
+	return binary.LittleEndian.AppendUint64(append(b, magic[0], magic[1], version, byte(e.Kind)), e.Token)
+}
+
+// Encode fails only with [backend.ErrTooLarge].
+func (e *Entry) Encode() ([]byte, error) {
+	payload, flags := e.Payload, byte(0)
+	if len(payload) > MaxPayload {
+		return nil, fmt.Errorf("%w: it takes %d bytes, and the limit is 32 MiB", backend.ErrTooLarge, len(payload))
+	}
+	if len(payload) >= compressFrom {
+		if packed := s2.Encode(nil, payload); len(packed) <= len(payload)/8*7 {
+			payload, flags = packed, flagCompressed
+		}
+	}
+
+	b := e.AppendHead(make([]byte, 0, fixedSize+27+len(payload)))
+	b = binary.LittleEndian.AppendUint32(append(b, 0, 0, 0, 0, 0), e.Shape)
+	for i, m := range e.times() {
+		if *m != 0 {
+			flags |= 1 << i
+			b = binary.AppendUvarint(b, uint64(max(*m, 0)))
+		}
+	}
+	if len(e.Stamps) > 0 {
+		flags |= flagStamps
+		b = binary.AppendUvarint(b, uint64(len(e.Stamps)))
+		for _, stamp := range e.Stamps {
+			b = append(append(b, byte(len(stamp.Tag))), stamp.Tag...)
+			b = binary.LittleEndian.AppendUint64(b, stamp.Version)
+		}
+	}
+	b = append(b, payload...)
+	b[checksumEnd] = flags
+	binary.LittleEndian.PutUint32(b[backend.HeadSize:], checksum(b))
+	return b, nil
+}
+
+func checksum(b []byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli) // the same table each time
+	return crc32.Update(crc32.Update(0, table, b[:backend.HeadSize]), table, b[checksumEnd:])
+}
+
+// Decode reads b into e, whose payload may then share it. After an error e is
+// the zero Entry.
+func (e *Entry) Decode(b []byte) error {
+	*e = Entry{}
+	switch {
+	case len(b) < len(magic) || string(b[:len(magic)]) != magic:
+		return ErrForeign
+	case len(b) > len(magic) && b[2] > version:
+		return ErrNewer
+	case len(b) < fixedSize || b[2] != version || binary.LittleEndian.Uint32(b[backend.HeadSize:]) != checksum(b), !e.decodeChecked(b):
+		*e = Entry{}
+		return ErrCorrupt
+	}
+	return nil
+}
+
+func (e *Entry) decodeChecked(b []byte) bool {
+	e.Kind, e.Token = Kind(b[3]), binary.LittleEndian.Uint64(b[4:])
+	flags := b[checksumEnd]
+	e.Shape, b = binary.LittleEndian.Uint32(b[checksumEnd+1:]), b[fixedSize:]
+	for i, m := range e.times() {
+		if flags&(1<<i) != 0 {
+			value, size := binary.Uvarint(b)
+			if size <= 0 || value > math.MaxInt64 {
+				return false
+			}
+			*m, b = Millis(value), b[size:]
+		}
+	}
+	if flags&flagStamps != 0 {
+		count, size := binary.Uvarint(b)
+		if size <= 0 {
+			return false
+		}
+		for b = b[size:]; count > 0; count-- {
+			if len(b) == 0 || len(b) < 1+int(b[0])+8 {
+				return false
+			}
+			end := 1 + int(b[0])
+			e.Stamps, b = append(e.Stamps, Stamp{string(b[1:end]), binary.LittleEndian.Uint64(b[end:])}), b[end+8:]
+		}
+	}
+	if flags&flagCompressed != 0 {
+		size, err := s2.DecodedLen(b)
+		if err != nil || size > MaxPayload {
+			return false
+		}
+		if b, err = s2.Decode(nil, b); err != nil {
+			return false
+		}
+	}
+	e.Payload = b
+	return None < e.Kind && e.Kind <= Record && len(b) <= MaxPayload
+}

@@ -1,0 +1,76 @@
+// Package keys turns typed keys and tags into server keys that never collide.
+package keys
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+)
+
+const (
+	maxKey    = 250 // memcached's limit
+	maxPrefix = 200 // leaves room for a hash
+)
+
+// Space is the keys of one Cache or Store. No readable key starts with #, so
+// that marks all the others.
+type Space struct {
+	namespace string // escaped, and with its colon
+	prefix    string
+}
+
+// NewSpace checks a name and an optional namespace.
+func NewSpace(namespace, name string) (Space, error) {
+	if name == "" {
+		return Space{}, errors.New("the option Name is required")
+	}
+	s := Space{namespace: url.QueryEscape(cmp.Or(namespace, "bb")) + ":"}
+	if s.prefix = s.namespace + url.QueryEscape(name) + ":"; len(s.prefix) > maxPrefix {
+		return Space{}, fmt.Errorf("the options Namespace and Name take %d bytes of a key, and may take %d", len(s.prefix), maxPrefix)
+	}
+	return s, nil
+}
+
+// Key is the server key of a Cache entry.
+func (s Space) Key(text []byte) string { return readable(s.prefix, text) }
+
+// Tag is the server key of a tag that the Caches of the namespace share.
+func (s Space) Tag(tag string) string { return readable(s.TagTopic()+":", []byte(tag)) }
+
+// Secret is the server key of a Store entry.
+func (s Space) Secret(text []byte) string { return hashed(s.prefix, 's', text) }
+
+// SecretTag is the server key of a Store's tag.
+func (s Space) SecretTag(tag string) string { return hashed(s.prefix, 't', []byte(tag)) }
+
+// Topic is where invalidations of the Cache's keys are announced.
+func (s Space) Topic() string { return s.prefix + "#keys" }
+
+// TagTopic is where invalidations of the namespace's tags are announced.
+func (s Space) TagTopic() string { return s.namespace + "#tag" }
+
+func readable(prefix string, text []byte) string {
+	plain := len(prefix)+len(text) <= maxKey
+	for i := 0; plain && i < len(text); i++ {
+		// Braces would let a key choose its Cluster slot.
+		c := text[i]
+		plain = c > ' ' && c <= '~' && c != '{' && c != '}' && (c != '#' || i > 0)
+	}
+	if !plain {
+		return hashed(prefix, 'k', text)
+	}
+	return prefix + string(text)
+}
+
+func hashed(prefix string, mark byte, text []byte) string {
+	sum := sha256.Sum256(text)
+	key := append(append(make([]byte, 0, maxKey), prefix...), '#', mark)
+	return string(base64.RawURLEncoding.AppendEncode(key, sum[:]))
+}
+
+// IsSecret reports whether key came from [Space.Secret].
+func IsSecret(key string) bool { return strings.Contains(key, ":#s") }

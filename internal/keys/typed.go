@@ -1,0 +1,134 @@
+package keys
+
+import (
+	"cmp"
+	"encoding"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+	"strconv"
+)
+
+// Namer turns a K into its server key.
+type Namer[K comparable] struct {
+	space    Space
+	secret   bool
+	compound appender // nil for a scalar, whose text needs no allocation
+}
+
+// NewNamer refuses a K whose equal values might differ in text, or the reverse.
+// Secret keys are always hashed.
+func NewNamer[K comparable](space Space, secret bool) (n Namer[K], err error) {
+	n = Namer[K]{space: space, secret: secret}
+	if t := reflect.TypeFor[K](); !scalar(t) {
+		n.compound, err = appenderFor(t, cmp.Or(t.Name(), "K"), true)
+	}
+	return n, err
+}
+
+// Name fails only if the key's own MarshalText does.
+func (n *Namer[K]) Name(key K) (string, error) {
+	if n.compound == nil {
+		return n.place(appendScalar(make([]byte, 0, 128), reflect.ValueOf(key))), nil
+	}
+	addressable := key
+	text, err := n.compound(make([]byte, 0, 64), reflect.ValueOf(&addressable).Elem())
+	switch {
+	case err != nil && n.secret:
+		return "", fmt.Errorf("bestby: the MarshalText of a %T key failed", addressable) // its error may quote the key
+	case err != nil:
+		return "", fmt.Errorf("bestby: the MarshalText of a %T key failed: %w", addressable, err)
+	}
+	return n.place(text), nil
+}
+
+func (n *Namer[K]) place(text []byte) string {
+	if n.secret {
+		return n.space.Secret(text)
+	}
+	return n.space.Key(text)
+}
+
+func scalar(t reflect.Type) bool {
+	return t.Kind() == reflect.String || reflect.Bool <= t.Kind() && t.Kind() <= reflect.Uint64
+}
+
+func appendScalar(text []byte, v reflect.Value) []byte {
+	switch {
+	case v.Kind() == reflect.String:
+		return append(text, v.String()...)
+	case v.CanInt():
+		return strconv.AppendInt(text, v.Int(), 10)
+	case v.CanUint():
+		return strconv.AppendUint(text, v.Uint(), 10)
+	}
+	return strconv.AppendBool(text, v.Bool())
+}
+
+type appender func(text []byte, v reflect.Value) ([]byte, error)
+
+// appenderFor can call methods only on what is exported all the way.
+func appenderFor(t reflect.Type, path string, exported bool) (appender, error) {
+	switch {
+	case scalar(t):
+		return func(text []byte, v reflect.Value) ([]byte, error) { return appendScalar(text, v), nil }, nil
+	case exported && hasOwnText(t):
+		return func(text []byte, v reflect.Value) ([]byte, error) {
+			own, err := v.Addr().Interface().(encoding.TextMarshaler).MarshalText()
+			return append(text, own...), err
+		}, nil
+	case t.Kind() == reflect.Array && t.Elem().Kind() == reflect.Uint8:
+		return func(text []byte, v reflect.Value) ([]byte, error) { return hex.AppendEncode(text, v.Bytes()), nil }, nil
+	case t.Kind() == reflect.Struct:
+		return structAppender(t, path, exported)
+	}
+	return nil, fmt.Errorf("%s (%v) cannot be part of a key: use a string, an integer, a bool, a byte array, an exported TextMarshaler or a struct of those", path, t)
+}
+
+// hasOwnText discounts a MarshalText that is promoted from one field of many.
+func hasOwnText(t reflect.Type) bool {
+	marshals := func(t reflect.Type) bool {
+		return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	}
+	if t.Kind() == reflect.Struct && t.NumField() > 1 {
+		for f := range t.Fields() {
+			if f.Anonymous && (marshals(f.Type) || f.Type.Implements(reflect.TypeFor[encoding.TextMarshaler]())) {
+				return false
+			}
+		}
+	}
+	return marshals(t)
+}
+
+// structAppender joins the fields with colons, and escapes those within them.
+func structAppender(t reflect.Type, path string, exported bool) (appender, error) {
+	var fields []appender
+	var places []int
+	for i := range t.NumField() {
+		if f := t.Field(i); f.Name != "_" {
+			field, err := appenderFor(f.Type, path+"."+f.Name, exported && f.IsExported())
+			if err != nil {
+				return nil, err
+			}
+			fields, places = append(fields, field), append(places, i)
+		}
+	}
+	return func(text []byte, v reflect.Value) (_ []byte, err error) {
+		var part []byte
+		for i, field := range fields {
+			if part, err = field(part[:0], v.Field(places[i])); err != nil {
+				return nil, err
+			}
+			if i > 0 {
+				text = append(text, ':')
+			}
+			for _, c := range part {
+				if c == ':' || c == '\\' {
+					text = append(text, '\\')
+				}
+				text = append(text, c)
+			}
+		}
+		return text, nil
+	}, nil
+}

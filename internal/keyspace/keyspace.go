@@ -1,0 +1,165 @@
+// Package keyspace is what Cache and Store share: entries on a backend, one
+// compare-and-swap loop, and tags.
+package keyspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/task"
+)
+
+// Package aside exports and documents these errors.
+var (
+	ErrUnavailable = errors.New("bestby: the backend is unavailable")
+	ErrClosed      = errors.New("bestby: use after Close")
+)
+
+const (
+	// padding keeps the server from dropping an entry before its deadline.
+	padding = 100 * time.Millisecond
+
+	firstBackoff = 100 * time.Microsecond
+	maxBackoff   = 50 * time.Millisecond
+)
+
+// Keyspace reads and writes entries.
+type Keyspace struct {
+	Backend backend.Backend
+	Report  *report.Reporter
+	outages outages
+}
+
+// Slot is what a key held when it was read. The zero Slot is a missing key.
+type Slot struct {
+	entry.Entry
+	Err   error // the read failed
+	Fault error // the key holds something that is no entry
+
+	found bool
+	head  []byte
+}
+
+// Fill decodes the result of a read into s.
+func (k *Keyspace) Fill(s *Slot, result *backend.Result) {
+	*s = Slot{found: result.Found, head: backend.Head(result.Value)}
+	if result.Err != nil {
+		s.Err = k.failure(result.Err)
+	} else if result.Found {
+		s.Fault = s.Decode(result.Value)
+	}
+}
+
+func (k *Keyspace) failure(err error) error {
+	if !errors.Is(err, context.Canceled) {
+		k.Report.Count(report.BackendError, 1)
+	}
+	if errors.Is(err, backend.ErrTooLarge) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// Read returns a slot for each key.
+func (k *Keyspace) Read(ctx context.Context, keys []string) []Slot {
+	results, slots := make([]backend.Result, len(keys)), make([]Slot, len(keys))
+	k.Backend.Get(ctx, keys, results)
+	for i := range results {
+		k.Fill(&slots[i], &results[i])
+	}
+	return slots
+}
+
+// Apply is [backend.Backend.Apply], whose failures it counts and wraps in
+// [ErrUnavailable].
+func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
+	if len(ops) == 0 {
+		return nil
+	}
+	errs := k.Backend.Apply(ctx, ops)
+	for i, err := range errs {
+		if err != nil && !errors.Is(err, backend.ErrConflict) {
+			errs[i] = k.failure(err)
+		}
+	}
+	return errs
+}
+
+// Put returns an op that stores e, or that deletes key if e is nil or of no
+// more use. It gives e a token if it has none.
+func Put(key string, e *entry.Entry) (op backend.Op, err error) {
+	now := entry.Now()
+	if e == nil || e.UsefulUntil() <= now {
+		return backend.Op{Key: key, Delete: true}, nil
+	}
+	if e.Token == 0 {
+		e.Token = entry.NewToken()
+	}
+	if until := e.UsefulUntil(); until != entry.Forever {
+		op.TTL = (until - now).Duration() + padding
+	}
+	op.Key = key
+	op.Value, err = e.Encode()
+	return op, err
+}
+
+// Replace is [Put], provided that key still holds what s saw.
+func (s *Slot) Replace(key string, e *entry.Entry) (*backend.Op, error) {
+	op, err := Put(key, e)
+	if op.If = backend.IfAbsent; s.found {
+		op.If, op.Match = backend.IfHead, s.head
+	}
+	return &op, err
+}
+
+// Written returns the slot that an applied op for e leaves.
+func Written(op *backend.Op, e *entry.Entry) Slot {
+	return Slot{Entry: *e, found: true, head: backend.Head(op.Value)}
+}
+
+// Swap asks decide for a conditional op on each key and applies it. After a
+// conflict it reads that key and asks again. A nil op or an error ends a key's
+// turn. If slots is not nil, it stands in for the first read.
+func (k *Keyspace) Swap(ctx context.Context, keys []string, slots []Slot, decide func(i int, s *Slot) (*backend.Op, error)) []error {
+	errs := make([]error, len(keys))
+	var places []int // of the keys that are left, after the first round
+	for backoff := time.Duration(0); ; backoff = min(max(2*backoff, firstBackoff), maxBackoff) {
+		if slots == nil {
+			slots = k.Read(ctx, keys)
+		}
+		var ops []backend.Op
+		var sent []int
+		for i := range slots {
+			place := i
+			if places != nil {
+				place = places[i]
+			}
+			var op *backend.Op
+			if errs[place] = slots[i].Err; errs[place] == nil {
+				op, errs[place] = decide(place, &slots[i])
+			}
+			if op != nil && errs[place] == nil {
+				ops, sent = append(ops, *op), append(sent, place)
+			}
+		}
+
+		keys, places, slots = nil, nil, nil
+		for i, err := range k.Apply(ctx, ops...) {
+			if errs[sent[i]] = err; errors.Is(err, backend.ErrConflict) {
+				keys, places = append(keys, ops[i].Key), append(places, sent[i])
+			}
+		}
+		if keys == nil {
+			return errs
+		}
+		if backoff > 0 {
+			task.Sleep(ctx, rand.N(backoff)) // if ctx ends, the next read says so
+		}
+	}
+}

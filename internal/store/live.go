@@ -1,0 +1,90 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/negative"
+)
+
+type status uint8
+
+const (
+	gone     status = iota
+	live            // and its stamps are all tags
+	revoked         // one of its tags has been deleted
+	arriving        // a Rename to this key has not committed yet
+)
+
+func (s Store) statusOf(ctx context.Context, slot *keyspace.Slot) (status, error) {
+	switch {
+	case slot.Fault != nil:
+		return gone, fmt.Errorf("bestby: the stored value cannot be read: %w", slot.Fault)
+	case slot.Kind == entry.None || slot.Kind == entry.Tag: // what a Rename leaves
+		return gone, nil
+	case slot.Kind != entry.Record:
+		return gone, fmt.Errorf("bestby: the stored value is a %v, which no Store writes", slot.Kind)
+	}
+	result := live
+	if len(slot.Stamps) > 0 {
+		for i, tag := range s.Read(ctx, tagsOf(slot.Stamps)) {
+			switch {
+			case tag.Err != nil:
+				return gone, tag.Err
+			case tag.Kind == entry.Record:
+				result = arriving
+			case tag.Version() != slot.Stamps[i].Version:
+				return revoked, nil
+			}
+		}
+		// Once a Rename has committed, its link has served, and any rewrite drops it.
+		slot.Stamps = slices.DeleteFunc(slot.Stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
+	}
+	if slot.Deadline <= entry.Now() {
+		return gone, nil
+	}
+	return result, nil
+}
+
+func tagsOf(stamps []entry.Stamp) []string {
+	tags := make([]string, len(stamps))
+	for i, stamp := range stamps {
+		tags[i] = stamp.Tag
+	}
+	return tags
+}
+
+// withLive applies the op that decide makes of a live record, again after each
+// conflict.
+func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.Slot) (*backend.Op, error)) error {
+	var outcome error
+	err := s.Swap(ctx, []string{key}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+		outcome = nil
+		switch status, err := s.statusOf(ctx, slot); status {
+		case live:
+			return decide(slot)
+		case revoked:
+			// The record and its tag were read at different times. Deleting the
+			// record proves that it was not replaced in between.
+			outcome = negative.ErrNotFound
+			return slot.Replace(key, nil)
+		default:
+			return nil, cmp.Or(err, negative.ErrNotFound)
+		}
+	})[0]
+	return s.noted(ctx, key, cmp.Or(err, outcome))
+}
+
+// rewrite returns the op that replaces a record with an edited copy.
+func rewrite(key string, slot *keyspace.Slot, edit func(*entry.Entry)) (*backend.Op, error) {
+	e := slot.Entry
+	e.Token = 0
+	edit(&e)
+	return slot.Replace(key, &e)
+}

@@ -1,0 +1,191 @@
+// Package store is the protocol of aside.Store, over server keys and bytes.
+//
+// Whatever changes an existing record does so by compare-and-swap, and keeps the
+// versions of its tags. So nothing can bring a deleted record back.
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/negative"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+// ErrExists is aside.ErrExists.
+var ErrExists = errors.New("bestby: the key exists")
+
+// renewAfter is the part of the idle time that passes between two renewals.
+const renewAfter = 50
+
+// Store is safe for concurrent use.
+type Store struct{ *keyspace.Keyspace }
+
+// Draft is a value on its way to the server.
+type Draft struct {
+	Payload []byte
+	Tags    []string // server keys
+	Dropped []string // tags that the previous value had, and this one has not
+}
+
+// Get returns a record's payload, and renews it if it slides. A renewal that
+// fails does not fail the read.
+func (s Store) Get(ctx context.Context, key string) (payload []byte, err error) {
+	renewing := false
+	err = s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		now := entry.Now()
+		renewed := min(now.Plus(slot.Idle), slot.Limit)
+		payload, renewing = slot.Payload, slot.Idle > 0 && renewed > slot.Deadline && now.Plus(slot.Idle)-slot.Deadline >= slot.Idle/renewAfter
+		if !renewing {
+			return nil, nil
+		}
+		return rewrite(key, slot, func(e *entry.Entry) { e.Deadline = renewed })
+	})
+	if renewing && errors.Is(err, keyspace.ErrUnavailable) {
+		s.Report.Warn("a sliding lifetime could not be renewed", err)
+		return payload, nil
+	}
+	return payload, err
+}
+
+// Deadline returns when a record expires.
+func (s Store) Deadline(ctx context.Context, key string) (deadline time.Time, err error) {
+	err = s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		deadline = slot.Deadline.Time()
+		return nil, nil
+	})
+	return deadline, err
+}
+
+// Set stores a new record, whatever the key holds.
+func (s Store) Set(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
+	e, err := s.newRecord(ctx, d, policy)
+	if err != nil {
+		return s.noted(ctx, key, err)
+	}
+	op, err := keyspace.Put(key, &e)
+	if err != nil {
+		return err
+	}
+	return s.noted(ctx, key, s.Apply(ctx, op)[0])
+}
+
+// Add stores a new record, unless the key holds one.
+func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
+	e, err := s.newRecord(ctx, d, policy)
+	if err == nil {
+		_, err = s.add(ctx, key, &e)
+	}
+	return s.noted(ctx, key, err)
+}
+
+func (s Store) add(ctx context.Context, key string, e *entry.Entry) (written keyspace.Slot, err error) {
+	err = s.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+		if status, err := s.statusOf(ctx, slot); err != nil || status == live || status == arriving {
+			return nil, cmp.Or(err, ErrExists)
+		}
+		op, err := slot.Replace(key, e)
+		written = keyspace.Written(op, e)
+		return op, err
+	})[0]
+	return written, err
+}
+
+func (s Store) newRecord(ctx context.Context, d Draft, policy ttl.Policy) (e entry.Entry, err error) {
+	e = entry.Entry{Kind: entry.Record, Payload: d.Payload}
+	setLifetime(&e, policy)
+	e.Stamps, err = s.stamp(ctx, d.Tags, lastMoment(&e))
+	return e, err
+}
+
+func setLifetime(e *entry.Entry, policy ttl.Policy) {
+	now := time.Now()
+	if e.Deadline, e.Idle, e.Limit = entry.At(policy.Deadline(now)), entry.Span(policy.Idle()), 0; e.Idle > 0 {
+		e.Limit = entry.At(policy.Limit(now))
+	}
+}
+
+// lastMoment is as long as e can live, and so as long as its tags must.
+func lastMoment(e *entry.Entry) entry.Millis { return max(e.Deadline, e.Limit) }
+
+func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (stamps []entry.Stamp, err error) {
+	for _, tag := range s.EnsureTags(ctx, tags, nil, until) {
+		stamps, err = append(stamps, tag.Stamp), cmp.Or(err, tag.Err)
+	}
+	return stamps, err
+}
+
+// Update replaces a record's value, and keeps its lifetime.
+func (s Store) Update(ctx context.Context, key string, change func(payload []byte) (Draft, error)) error {
+	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		d, err := change(slot.Payload)
+		if err != nil {
+			return nil, err
+		}
+		kept := slices.DeleteFunc(slot.Stamps, func(old entry.Stamp) bool { return slices.Contains(d.Dropped, old.Tag) })
+		had := tagsOf(kept)
+		added, err := s.stamp(ctx, slices.DeleteFunc(d.Tags, func(tag string) bool { return slices.Contains(had, tag) }), lastMoment(&slot.Entry))
+		if err != nil {
+			return nil, err
+		}
+		if slot.Deadline <= entry.Now() {
+			return nil, negative.ErrNotFound // it expired while change ran
+		}
+		return rewrite(key, slot, func(e *entry.Entry) { e.Payload, e.Stamps = d.Payload, append(kept, added...) })
+	})
+}
+
+// Expire gives a record a new lifetime.
+func (s Store) Expire(ctx context.Context, key string, policy ttl.Policy) error {
+	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		setLifetime(&slot.Entry, policy)
+		// This only extends the tags. The record keeps the versions that it has.
+		if _, err := s.stamp(ctx, tagsOf(slot.Stamps), lastMoment(&slot.Entry)); err != nil {
+			return nil, err
+		}
+		return rewrite(key, slot, func(*entry.Entry) {})
+	})
+}
+
+// Take deletes a record whose payload accept has taken.
+func (s Store) Take(ctx context.Context, key string, accept func(payload []byte) error) error {
+	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		if err := accept(slot.Payload); err != nil {
+			return nil, err
+		}
+		return slot.Replace(key, nil)
+	})
+}
+
+// Delete removes records or tags.
+func (s Store) Delete(ctx context.Context, keys []string) (err error) {
+	ops := make([]backend.Op, len(keys))
+	for i, key := range keys {
+		ops[i] = backend.Op{Key: key, Delete: true}
+	}
+	for i, failure := range s.Apply(ctx, ops...) {
+		err = cmp.Or(err, s.noted(ctx, keys[i], failure))
+	}
+	return err
+}
+
+// noted logs the beginning and the end of an outage, and returns err.
+func (s Store) noted(ctx context.Context, key string, err error) error {
+	switch {
+	case errors.Is(err, backend.ErrFull):
+		s.Report.Warn("the server is full, and refuses writes", err)
+	case errors.Is(err, keyspace.ErrUnavailable):
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			s.BeginOutage(s.Backend.Shard(key), err)
+		}
+	case s.Down(key):
+		s.EndOutage(s.Backend.Shard(key))
+	}
+	return err
+}

@@ -1,0 +1,65 @@
+// Package negative says what counts as an absent row, and for how long a Cache
+// remembers it, so that requests for rows that do not exist spare the database.
+package negative
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// ErrNotFound reports absence. It is also aside.ErrNotFound.
+var ErrNotFound = errors.New("bestby: not found")
+
+// Policy is the part of a Cache's options that deals with absence. The zero
+// Policy remembers [ErrNotFound] and sql.ErrNoRows for a minute.
+type Policy struct {
+	// TTL is how long an absence is remembered, but never longer than the
+	// Cache's own TTL. Zero means one minute.
+	TTL time.Duration
+
+	// Errors are further sentinels that mean absence, such as
+	// gorm.ErrRecordNotFound.
+	Errors []error
+
+	// Disabled makes every read of an absent row go to the loader.
+	Disabled bool
+}
+
+// Validate reports a field that is out of range.
+func (p Policy) Validate() error {
+	switch {
+	case p.TTL < 0:
+		return fmt.Errorf("negative: TTL is %v; to remember nothing, set Disabled", p.TTL)
+	case slices.Contains(p.Errors, nil):
+		return errors.New("negative: Errors holds nil")
+	}
+	return nil
+}
+
+// Lifetime returns how long an absence is remembered at most; 0 if it is not.
+func (p Policy) Lifetime() time.Duration {
+	if p.Disabled {
+		return 0
+	}
+	return cmp.Or(p.TTL, time.Minute)
+}
+
+// IsAbsent reports whether a loader's error means that there is no such row.
+func (p Policy) IsAbsent(err error) bool {
+	return slices.ContainsFunc(p.sentinels(), func(sentinel error) bool { return errors.Is(err, sentinel) })
+}
+
+// Err returns the error for an absent row. It matches every sentinel, so that
+// callers cannot tell a remembered absence from a loaded one.
+func (p Policy) Err() error { return &absence{p.sentinels()} }
+
+func (p Policy) sentinels() []error { return append([]error{ErrNotFound, sql.ErrNoRows}, p.Errors...) }
+
+type absence struct{ sentinels []error }
+
+func (*absence) Error() string     { return ErrNotFound.Error() }
+func (a *absence) Unwrap() []error { return a.sentinels }
