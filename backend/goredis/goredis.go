@@ -83,7 +83,7 @@ func New(client redis.UniversalClient, options ...Option) (*Backend, error) {
 
 func (b *Backend) addShard(name string, server coalesce.Server, poolSize int) *coalesce.Shard {
 	poolSize = max(1, poolSize)
-	return b.NewShard(name, server, coalesce.Limits{
+	return coalesce.NewShard(b.mux, name, server, coalesce.Limits{
 		ReadLanes:  min(coalesce.ReadLanes, poolSize),
 		WriteLanes: min(writeLanes, poolSize),
 		WriteBatch: coalesce.MaxBatch,

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
 const (
@@ -18,12 +19,12 @@ const (
 
 // Watch implements [backend.Watcher] with publish and subscribe.
 func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
-	if b.Context().Err() != nil {
+	if coalesce.Context(b.mux).Err() != nil {
 		return backend.ErrClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(b.Context(), func() { cancel(backend.ErrClosed) })()
+	defer context.AfterFunc(coalesce.Context(b.mux), func() { cancel(backend.ErrClosed) })()
 
 	subscription, err := b.subscribe(ctx, topics...)
 	if err != nil {

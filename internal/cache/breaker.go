@@ -8,15 +8,10 @@ import (
 	"github.com/bestby-go/bestby/internal/task"
 )
 
-const (
-	retryEvery = 100 * time.Millisecond
+const retryEvery = 100 * time.Millisecond
 
-	// A backend that never waits needs no breaker, and is probed only so that
-	// the end of its outage is logged.
-	idleProbeEvery = 10 * time.Second
-)
-
-// tripped reports whether reads and fills of key skip the backend.
+// tripped reports whether reads and fills of key skip the backend. One that
+// never waits needs no breaker.
 func (c *Cache) tripped(key string) bool { return c.Down(key) && c.Backend.Timeout() > 0 }
 
 // backendShare leaves half of a short deadline to the database.
@@ -29,25 +24,28 @@ func (c *Cache) backendShare(ctx context.Context) (context.Context, context.Canc
 	return ctx, func() {}
 }
 
-// readFailed opens the breaker of key's shard. A caller that gave up early
-// proves nothing, so then the probe decides.
-func (c *Cache) readFailed(ctx context.Context, key string, err error) {
-	if ctx.Err() == nil {
-		c.BeginOutage(c.Backend.Shard(key), err)
+// noteRead opens the breaker of key's shard after a failure. A caller that gave
+// up early proves nothing, so then the probe decides.
+func (c *Cache) noteRead(ctx context.Context, key string, err error) {
+	if err != nil {
+		shard := c.Backend.Shard(key)
+		if ctx.Err() == nil {
+			c.BeginOutage(shard, err)
+		}
+		c.probe(shard, key)
+	} else if c.Down(key) && c.Backend.Timeout() == 0 {
+		c.EndOutage(c.Backend.Shard(key))
 	}
-	c.probe(key)
 }
 
 // probe reads key in the background until its shard answers, so that no caller
 // pays for finding out.
-func (c *Cache) probe(key string) {
-	shard := c.Backend.Shard(key)
-	if _, running := c.probes.LoadOrStore(shard, nil); running {
+func (c *Cache) probe(shard, key string) {
+	if c.Backend.Timeout() == 0 {
 		return
 	}
-	pause := retryEvery
-	if c.Backend.Timeout() == 0 {
-		pause = idleProbeEvery
+	if _, running := c.probes.LoadOrStore(shard, nil); running {
+		return
 	}
 	c.Tasks.Go(func() {
 		ctx := c.Tasks.Context()
@@ -60,7 +58,7 @@ func (c *Cache) probe(key string) {
 			if ctx.Err() == nil {
 				c.BeginOutage(shard, result[0].Err)
 			}
-			if !task.Sleep(ctx, pause) {
+			if !task.Sleep(ctx, retryEvery) {
 				return
 			}
 		}

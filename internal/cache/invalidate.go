@@ -69,7 +69,7 @@ func (c *Cache) deliver(ctx context.Context, targets []target, e edit) error {
 	for i, err := range c.send(ctx, targets, e) {
 		if err != nil {
 			missed, cause = append(missed, targets[i]), err
-			c.probe(targets[i].key)
+			c.probe(c.Backend.Shard(targets[i].key), targets[i].key)
 		}
 	}
 	if missed == nil {

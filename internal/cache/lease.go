@@ -146,7 +146,7 @@ func (j *job) write(ctx context.Context, ops []backend.Op) []error {
 	for i, err := range errs {
 		if errors.Is(err, keyspace.ErrUnavailable) && ctx.Err() == nil {
 			j.Report.Warn("a load could not be stored", err)
-			j.probe(ops[i].Key)
+			j.probe(j.Backend.Shard(ops[i].Key), ops[i].Key)
 		}
 	}
 	return errs

@@ -102,9 +102,7 @@ func (c *Cache) observe(ctx context.Context, r *Read, n int, item func(int) *Ite
 	r.results = slices.Grow(r.results[:0], len(r.keys))[:len(r.keys)]
 	c.Backend.Get(ctx, r.keys, r.results)
 	for i, key := range r.keys {
-		if err := r.results[i].Err; err != nil {
-			c.readFailed(ctx, key, err)
-		}
+		c.noteRead(ctx, key, r.results[i].Err)
 		if i >= own {
 			c.Fill(tags[key], &r.results[i])
 		}

@@ -80,8 +80,9 @@ func (m *Mux) Timeout() time.Duration { return m.timeout }
 // Shared implements [backend.Backend].
 func (m *Mux) Shared() *sync.Map { return &m.shared }
 
-// Context ends when the Mux closes.
-func (m *Mux) Context() context.Context { return m.ctx }
+// Context ends when m closes. Like NewShard it is no method, because the drivers
+// embed a Mux and would export it.
+func Context(m *Mux) context.Context { return m.ctx }
 
 // Close fails what is waiting and stops the backend's goroutines. The client
 // stays open.

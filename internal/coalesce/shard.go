@@ -46,8 +46,8 @@ type Shard struct {
 	answered uint64 // the tick of the last reply
 }
 
-// NewShard adds a server to the Mux.
-func (m *Mux) NewShard(name string, server Server, limits Limits) *Shard {
+// NewShard adds a server to m.
+func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 	s := &Shard{mux: m, name: name}
 	read := func(ctx context.Context, keys []string, results []backend.Result) {
 		server.Read(ctx, keys, results)

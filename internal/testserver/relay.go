@@ -1,0 +1,161 @@
+package testserver
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Relay stands between clients and one server, and injects faults.
+type Relay struct {
+	Addr        string
+	Connections atomic.Int64 // accepted so far
+	Requests    atomic.Int64 // packets from clients so far
+
+	t      T
+	server string
+	pumps  sync.WaitGroup
+
+	mu        sync.Mutex
+	thawed    *sync.Cond
+	listener  net.Listener // nil while it refuses
+	open      map[net.Conn]bool
+	hanging   bool
+	delay     time.Duration
+	lose      []byte
+	duplicate bool
+}
+
+// NewRelay returns a relay to addr that lets everything pass.
+func NewRelay(t T, addr string) *Relay {
+	r := &Relay{Addr: loopback(reservePort(t)), t: t, server: addr, open: map[net.Conn]bool{}}
+	r.thawed = sync.NewCond(&r.mu)
+	r.Heal()
+	t.Cleanup(func() {
+		r.Refuse()
+		r.pumps.Wait()
+	})
+	return r
+}
+
+func (r *Relay) change(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+	r.thawed.Broadcast()
+}
+
+// Heal ends all faults. What a hang held back is then delivered, late.
+func (r *Relay) Heal() {
+	r.change(func() {
+		r.hanging, r.delay, r.lose, r.duplicate = false, 0, nil, false
+		if r.listener == nil {
+			listener, err := net.Listen("tcp", r.Addr)
+			must(r.t, err)
+			r.listener = listener
+			r.pumps.Go(func() { r.accept(listener) })
+		}
+	})
+}
+
+// Refuse cuts all connections and refuses new ones.
+func (r *Relay) Refuse() {
+	r.change(func() {
+		if r.listener != nil {
+			_ = r.listener.Close()
+		}
+		for conn := range r.open {
+			_ = conn.Close()
+		}
+		r.listener, r.hanging = nil, false
+	})
+}
+
+// Hang accepts connections and holds back all traffic.
+func (r *Relay) Hang() { r.change(func() { r.hanging = true }) }
+
+// Delay holds back each reply for d.
+func (r *Relay) Delay(d time.Duration) { r.change(func() { r.delay = d }) }
+
+// LoseReply lets the next request that holds text reach the server, and cuts its
+// connection in place of the reply.
+func (r *Relay) LoseReply(text string) { r.change(func() { r.lose = []byte(text) }) }
+
+// DuplicateReply sends the next reply twice.
+func (r *Relay) DuplicateReply() { r.change(func() { r.duplicate = true }) }
+
+func (r *Relay) accept(listener net.Listener) {
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		r.Connections.Add(1)
+		server, err := net.Dial("tcp", r.server)
+		if err != nil {
+			_ = client.Close()
+			continue
+		}
+		r.change(func() {
+			if r.open[client], r.open[server] = true, true; r.listener != listener {
+				_, _ = client.Close(), server.Close()
+			}
+		})
+		var doomed atomic.Bool
+		r.pumps.Go(func() { r.pump(client, server, func(data []byte) []byte { return r.request(data, &doomed) }) })
+		r.pumps.Go(func() { r.pump(server, client, func(data []byte) []byte { return r.reply(data, &doomed) }) })
+	}
+}
+
+// pump cuts the connection when filter returns nil.
+func (r *Relay) pump(from, to net.Conn, filter func([]byte) []byte) {
+	defer r.change(func() {
+		_ = to.Close()
+		delete(r.open, to)
+	})
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		r.mu.Lock()
+		for r.hanging {
+			r.thawed.Wait()
+		}
+		r.mu.Unlock()
+		data := filter(buffer[:n])
+		if data == nil {
+			return
+		}
+		if _, err := to.Write(data); err != nil {
+			return
+		}
+	}
+}
+
+func (r *Relay) request(data []byte, doomed *atomic.Bool) []byte {
+	r.Requests.Add(1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lose != nil && bytes.Contains(data, r.lose) {
+		r.lose = nil
+		doomed.Store(true)
+	}
+	return data
+}
+
+func (r *Relay) reply(data []byte, doomed *atomic.Bool) []byte {
+	if doomed.Load() {
+		return nil
+	}
+	r.mu.Lock()
+	delay := r.delay
+	if r.duplicate {
+		data, r.duplicate = bytes.Repeat(data, 2), false
+	}
+	r.mu.Unlock()
+	time.Sleep(delay)
+	return data
+}
