@@ -1,0 +1,24 @@
+name: test
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    env:
+      BESTBY_REDIS_ADDR: 127.0.0.1:6379
+      BESTBY_MEMCACHED_ADDR: 127.0.0.1:11211
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+          cache-dependency-path: "**/go.sum"
+      # Tests that stop or reconfigure a server start their own from PATH.
+      - run: |
+          sudo apt-get update
+          sudo apt-get install -y redis-server memcached
+          sudo systemctl stop redis-server memcached
+      - run: docker compose up --detach --wait
+      - run: go vet work
+      - run: go test -race work

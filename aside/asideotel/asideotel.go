@@ -1,0 +1,112 @@
+// Package asideotel reports a Cache or a Store to OpenTelemetry.
+//
+// Every metric and span has the attribute cache, which is its Name. Keys are
+// never attributes.
+//
+//	bestby.hits                keys answered, by tier: local or backend
+//	bestby.misses              keys that needed a load
+//	bestby.absences            answers that were "no such row"
+//	bestby.stale               last good values served
+//	bestby.loads               calls of a loader; each is also a span, bestby.load
+//	bestby.load.errors         those that failed
+//	bestby.load.duration       their time, in seconds
+//	bestby.refreshes           keys reloaded ahead of their deadline
+//	bestby.backend.errors      reads and writes of a key that the backend failed
+//	bestby.invalidations.owed  invalidations that are waiting now
+//	bestby.invalidations.lost  invalidations that were given up
+package asideotel
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/bestby-go/bestby/aside"
+)
+
+const scope = "github.com/bestby-go/bestby/aside/asideotel"
+
+type observer struct {
+	tracer   trace.Tracer
+	counters map[aside.Event]metric.Int64Counter
+	owed     metric.Int64UpDownCounter
+	duration metric.Float64Histogram
+	labels   sync.Map // *labels by name
+}
+
+// labels are built once for each name, so that counting allocates nothing.
+type labels struct{ plain, local, backend []metric.AddOption }
+
+// New returns an observer that any number of Caches and Stores can share. For the
+// global providers, pass otel.GetMeterProvider() and otel.GetTracerProvider().
+func New(meters metric.MeterProvider, tracers trace.TracerProvider) (aside.Observer, error) {
+	if meters == nil || tracers == nil {
+		return nil, errors.New("asideotel: a provider is nil; to leave one out, pass its noop")
+	}
+	meter := meters.Meter(scope)
+	o := &observer{tracer: tracers.Tracer(scope), counters: map[aside.Event]metric.Int64Counter{}}
+	var errOwed, errDuration error
+	o.owed, errOwed = meter.Int64UpDownCounter("bestby.invalidations.owed")
+	o.duration, errDuration = meter.Float64Histogram("bestby.load.duration", metric.WithUnit("s"),
+		metric.WithExplicitBucketBoundaries(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30))
+	errs := []error{errOwed, errDuration}
+	for event, name := range map[aside.Event]string{
+		aside.EventLocalHit: "hits", aside.EventHit: "hits", aside.EventMiss: "misses", aside.EventAbsent: "absences",
+		aside.EventStale: "stale", aside.EventLoad: "loads", aside.EventLoadError: "load.errors", aside.EventRefresh: "refreshes",
+		aside.EventBackendError: "backend.errors", aside.EventLost: "invalidations.lost",
+	} {
+		counter, err := meter.Int64Counter("bestby." + name)
+		o.counters[event], errs = counter, append(errs, err)
+	}
+	return o, errors.Join(errs...)
+}
+
+func cacheAttribute(name string) attribute.KeyValue { return attribute.String("cache", name) }
+
+func (o *observer) labelsOf(name string) *labels {
+	if known, ok := o.labels.Load(name); ok {
+		return known.(*labels)
+	}
+	with := func(more ...attribute.KeyValue) []metric.AddOption {
+		return []metric.AddOption{metric.WithAttributes(append(more, cacheAttribute(name))...)}
+	}
+	l := &labels{with(), with(attribute.String("tier", "local")), with(attribute.String("tier", "backend"))}
+	o.labels.Store(name, l)
+	return l
+}
+
+func (o *observer) Count(name string, event aside.Event, n int) {
+	ctx, l := context.Background(), o.labelsOf(name)
+	options := l.plain
+	switch event {
+	case aside.EventLocalHit:
+		options = l.local
+	case aside.EventHit:
+		options = l.backend
+	case aside.EventOwed:
+		o.owed.Add(ctx, int64(n), options...)
+	case aside.EventDelivered, aside.EventLost:
+		o.owed.Add(ctx, int64(-n), options...)
+	}
+	if counter := o.counters[event]; counter != nil {
+		counter.Add(ctx, int64(n), options...)
+	}
+}
+
+func (o *observer) StartLoad(ctx context.Context, name string, keys int) (context.Context, func(error)) {
+	start := time.Now()
+	ctx, span := o.tracer.Start(ctx, "bestby.load", trace.WithAttributes(cacheAttribute(name), attribute.Int("keys", keys)))
+	return ctx, func(err error) {
+		if err != nil {
+			span.SetStatus(codes.Error, err.Error())
+		}
+		span.End()
+		o.duration.Record(ctx, time.Since(start).Seconds(), metric.WithAttributes(cacheAttribute(name)))
+	}
+}

@@ -1,0 +1,158 @@
+package aside_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+)
+
+func processes(t *testing.T, s *site, n int, o options) (caches []*cache) {
+	for range n {
+		caches = append(caches, newCache(t, s, o))
+	}
+	return caches
+}
+
+func TestManyCallersInManyProcessesLoadOnce(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, caches := &database{}, processes(t, s, 4, options{Tags: tagAll})
+		together(64, func(i int) {
+			got, err := caches[i%4].Get(t.Context(), "a", db.slow(20*time.Millisecond))
+			equal(t, fmt.Sprint(err), got, "a")
+		})
+		db.wantQueries(t, 1)
+	})
+}
+
+func TestAWaiterWakesWithinATenthOfTheLoadTime(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		caches := processes(t, s, 2, options{})
+		for _, takes := range []time.Duration{5 * time.Millisecond, 300 * time.Millisecond, 5 * time.Second, 25 * time.Second} {
+			db, start := &database{}, time.Now()
+			together(2, func(i int) { _, _ = caches[i].Get(t.Context(), takes.String(), db.slow(takes)) })
+			if db.wantQueries(t, 1); time.Since(start) > takes+takes/10+time.Millisecond {
+				t.Errorf("a load of %v woke its waiter after %v", takes, time.Since(start))
+			}
+		}
+	})
+}
+
+func TestTheFirstCallerMayLeave(t *testing.T) {
+	type user struct{}
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, c, resume := &database{}, newCache(t, s, options{}), make(chan struct{})
+		ctx, cancel := context.WithCancel(context.WithValue(t.Context(), user{}, "first"))
+		is(t, errOf(c.Get(ctx, "a", func(ctx context.Context, _ string) (string, error) {
+			cancel()
+			<-resume
+			return ctx.Value(user{}).(string), ctx.Err()
+		})), context.Canceled)
+		together(5, func(i int) {
+			if i > 0 {
+				db.wantRow(t, c, "a", "first")
+				return
+			}
+			testserver.Eventually(t, "all wait", func() bool { return c.Stats().Misses == 5 })
+			close(resume)
+		})
+	})
+}
+
+func TestALoaderThatPanicsExitsOrHangsFailsItsWaitersAndRecovers(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, c, hasty := &database{}, newCache(t, s, options{}), newCache(t, s, options{LoadTimeout: 50 * time.Millisecond})
+		for key, fault := range map[string]func(){"boom": func() { panic("boom") }, "Goexit": runtime.Goexit} {
+			together(4, func(int) {
+				_, err := c.Get(t.Context(), key, func(context.Context, string) (string, error) {
+					time.Sleep(5 * time.Millisecond)
+					fault()
+					return "", nil
+				})
+				says(t, err, key)
+				says(t, err, "load_test.go")
+			})
+			db.wantRow(t, c, key, key)
+		}
+		is(t, errOf(hasty.Get(t.Context(), "hang", func(context.Context, string) (string, error) {
+			<-t.Context().Done()
+			return "late", nil
+		})), context.DeadlineExceeded)
+		equal(t, "a lease is left", stored(t, s.Open(), c.ServerKey("hang")).Found, false)
+		db.wantRow(t, c, "hang", "hang")
+	})
+}
+
+func TestACycleOfLoadersIsAnError(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		c := newCache(t, s, options{MaxLoads: 2})
+		var load loader
+		load = func(ctx context.Context, key string) (string, error) {
+			return c.Get(ctx, map[string]string{"self": "self", "a": "b", "b": "a"}[key], load)
+		}
+		together(3, func(i int) { is(t, errOf(c.Get(t.Context(), []string{"self", "a", "b"}[i], load)), aside.ErrCycle) })
+	})
+}
+
+func TestANestedReadWaitsForNoLoadAndNoSlot(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, c := &database{}, newCache(t, s, options{MaxLoads: 2})
+		defer db.stalled(t, c, "inner")()
+		rows, err := c.GetMany(t.Context(), []string{"outer", "sibling"}, func(ctx context.Context, _ []string) (map[string]string, error) {
+			sibling, _ := c.Get(ctx, "sibling", db.load)
+			inner, err := c.Get(ctx, "inner", db.load)
+			return map[string]string{"outer": inner + sibling}, err
+		})
+		equal(t, fmt.Sprint(err), rows["outer"], "innersibling")
+	})
+}
+
+func TestABatchLoadsItsOwnKeysWhileItWaitsForOthers(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, caches := &database{}, processes(t, s, 2, options{})
+		finish := db.stalled(t, caches[0], "theirs")
+		rows, err := caches[1].GetMany(t.Context(), []string{"theirs", "mine"}, func(ctx context.Context, keys []string) (map[string]string, error) {
+			finish()
+			return db.loadMany(ctx, keys)
+		})
+		equal(t, fmt.Sprint(err), len(rows), 2)
+		db.wantQueries(t, 2)
+	})
+}
+
+func TestWithAFailingLoaderNobodyWaitsForMoreThanTwoLoads(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, caches, start := &database{}, processes(t, s, 8, options{}), time.Now()
+		db.failing.Store(true)
+		together(8, func(i int) { is(t, errOf(caches[i].Get(t.Context(), "a", db.slow(time.Second))), errDatabase) })
+		if took := time.Since(start); took > 2200*time.Millisecond {
+			t.Errorf("the last waited %v", took)
+		}
+	})
+}
+
+func TestAFloodKeepsToTheLoadLimitAndCallersWhoLeaveCostNoLoad(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, c := &database{}, newCache(t, s, options{})
+		var running atomic.Int64
+		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+		defer cancel()
+		together(1000, func(i int) {
+			_, _ = c.Get(ctx, fmt.Sprint(i), func(ctx context.Context, key string) (string, error) {
+				defer running.Add(-1)
+				equal(t, "within the limit", running.Add(1) <= 64, true)
+				return db.slow(time.Second)(ctx, key)
+			})
+		})
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		db.wantQueries(t, 3*64)
+	})
+}

@@ -1,0 +1,140 @@
+package aside_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+)
+
+func TestAnOutageIsAnsweredByTheDatabaseAndLoggedOnce(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		b, fail, heal := s.OpenBreakable()
+		log, db := &logBook{}, &database{}
+		c := cacheOn(t, s, b, options{Logger: log.logger(), Tags: tagAll})
+		for episode := 1; episode <= 2; episode++ {
+			testserver.Eventually(t, "caching resumes", func() bool { return db.cached(t, c, "a") })
+			fail()
+			for range 20 {
+				equal(t, "cached", db.cached(t, c, "a"), false)
+			}
+			is(t, errOf(c.Peek(t.Context(), "a")), aside.ErrMiss, aside.ErrUnavailable)
+			equal(t, "outages in the log", log.count("level=WARN msg=\"bestby: the backend is unavailable"), episode)
+			heal()
+		}
+		equal(t, "errors are counted", c.Stats().BackendErrors > 0, true)
+	})
+}
+
+func TestASilentServerLeavesTheDatabaseItsShareOfTheDeadline(t *testing.T) {
+	backends.EachServer(t, func(t *testing.T, s *site) {
+		b, relay := s.OpenRelayed(time.Hour)
+		relay.Hang()
+		defer relay.Refuse()
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		defer cancel()
+		check(t, errOf(cacheOn(t, s, b, options{}).Get(ctx, "a", (&database{}).load)))
+	})
+}
+
+func TestAfterTheFirstTimeoutReadsDoNotAskASilentServer(t *testing.T) {
+	backends.EachServer(t, func(t *testing.T, s *site) {
+		b, relay := s.OpenRelayed(250 * time.Millisecond)
+		db, c := &database{}, cacheOn(t, s, b, options{})
+		relay.Hang()
+		for i := range 100 {
+			db.wantRow(t, c, fmt.Sprint(i), fmt.Sprint(i))
+		}
+		equal(t, "reads that waited for the server", c.Stats().BackendErrors, 1)
+		relay.Heal()
+		testserver.Eventually(t, "caching resumes", func() bool { return db.cached(t, c, "a") })
+	})
+}
+
+func TestAnInvalidationDuringAnOutageIsOwedUntilItLands(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		b, fail, heal := s.OpenBreakable()
+		log, db := &logBook{}, &database{}
+		o := options{Tags: tagAll, Local: aside.LocalOptions{Size: 10, MaxAge: time.Hour}}
+		sibling, other := cacheOn(t, s, b, o), newCache(t, s, options{Tags: tagAll})
+		o.Logger = log.logger()
+		c := cacheOn(t, s, b, o)
+		keys := []string{"by key", "by tag", "in Write"}
+		check(t, errOf(sibling.GetMany(t.Context(), keys, db.loadMany)))
+
+		fail()
+		for key, invalidate := range invalidations {
+			db.set(key, "new")
+			is(t, invalidate(t.Context(), c, key), aside.ErrPending, aside.ErrUnavailable)
+		}
+		check(t, aside.Write(t.Context(), func(ctx context.Context) error {
+			defer db.set("in Write", "new")
+			return c.Delete(ctx, "in Write")
+		}))
+		equal(t, "owed", c.Stats().Owed, 3)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		is(t, c.Flush(ctx), aside.ErrPending, context.DeadlineExceeded)
+
+		heal()
+		for _, key := range keys {
+			db.wantRow(t, sibling, key, "new") // before the retry, most likely
+		}
+		check(t, c.Flush(t.Context()))
+		for _, key := range keys {
+			db.wantRow(t, other, key, "new")
+		}
+		equal(t, "log lines", log.count("invalidations are owed"), 1)
+	})
+}
+
+func TestItsOwnProcessBypassesWhatItOwes(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		b, fail, heal := s.OpenBreakable()
+		db, c := &database{}, cacheOn(t, s, b, options{Tags: tagAll})
+		for key, invalidate := range invalidations {
+			db.wantRow(t, c, key, key)
+			db.set(key, "new")
+			fail()
+			is(t, invalidate(t.Context(), c, key), aside.ErrPending)
+			time.Sleep(time.Millisecond) // the next retry is far off
+			heal()
+			db.wantRow(t, c, key, "new")
+			check(t, c.Flush(t.Context()))
+		}
+	})
+}
+
+func TestADeleteIsSentEvenIfItsContextHasEnded(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, c := &database{}, newCache(t, s, options{})
+		db.wantRow(t, c, "a", "a")
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		check(t, c.Delete(ctx, "a"))
+		equal(t, "left on the server", stored(t, s.Open(), c.ServerKey("a")).Found, false)
+	})
+}
+
+func TestOverflowAndCloseReportWhatIsLost(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		b, fail, _ := s.OpenBreakable()
+		c := cacheOn(t, s, b, aside.CacheOptions[int, int]{})
+		keys := make([]int, 250_007)
+		for i := range keys {
+			keys[i] = i
+		}
+		fail()
+		is(t, c.Delete(t.Context(), keys...), aside.ErrPending, aside.ErrLost)
+		equal(t, "owed and lost", fmt.Sprint(c.Stats().Owed, c.Stats().Lost), "250000 7")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		err := c.Close(ctx)
+		is(t, err, aside.ErrPending, aside.ErrLost)
+		says(t, err, "250007")
+	})
+}

@@ -1,0 +1,44 @@
+// First is the smallest complete program.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend/memory"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+func main() {
+	ctx := context.Background()
+	b, err := memory.New() // or goredis.New(rdb), memcached.New(mc)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+
+	prices, err := aside.NewCache(b, aside.CacheOptions[string, int]{Name: "price", TTL: ttl.Hot()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer prices.Close(ctx)
+
+	table := map[string]int{"tea": 3} // your database
+	query := func(_ context.Context, item string) (int, error) {
+		fmt.Println("query", item)
+		return table[item], nil
+	}
+	fmt.Println(prices.Get(ctx, "tea", query)) // queries: 3
+	fmt.Println(prices.Get(ctx, "tea", query)) // hits: 3
+
+	err = aside.Write(ctx, func(ctx context.Context) error {
+		table["tea"] = 4 // your transaction, commit included
+		return prices.Delete(ctx, "tea")
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(prices.Get(ctx, "tea", query)) // queries: 4
+}

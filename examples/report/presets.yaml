@@ -1,0 +1,3 @@
+daily-report:
+  daily: "00:00"
+  zone: Asia/Shanghai

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bestby-go/bestby/backend/memory"
+	"github.com/bestby-go/bestby/examples/internal/programtest"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+)
+
+func TestOneUserOnTwoDevices(t *testing.T) {
+	programtest.WantOutput(t, run, `laptop GET /me: 401 log in
+laptop POST /login?user=demo: 200
+phone POST /login?user=demo: 200
+laptop POST /rotate: 200
+laptop GET /me: 200 demo
+phone POST /logout-everywhere: 200
+laptop GET /me: 401 log in
+laptop POST /login?user=demo: 200
+laptop POST /logout: 200
+laptop GET /me: 401 log in
+`)
+}
+
+func TestLifetimesRotationAndAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		env := programtest.Env(t, backends.NewSite(t, "memory"))
+		handler, _ := newHandler(env)
+		want := func(status int, method, path string, cookies []*http.Cookie) []*http.Cookie {
+			t.Helper()
+			w, r := httptest.NewRecorder(), httptest.NewRequest(method, path, nil)
+			for _, cookie := range cookies {
+				r.AddCookie(cookie)
+			}
+			if handler.ServeHTTP(w, r); w.Code != status {
+				t.Errorf("%s at %v: got %d, want %d", path, time.Now().UTC(), w.Code, status)
+			}
+			return w.Result().Cookies()
+		}
+		idle, old := want(200, "POST", "/login?user=a", nil), want(200, "POST", "/login?user=a", nil)
+		busy := want(200, "POST", "/rotate", old)
+		want(401, "GET", "/me", old)
+
+		env.Backend.(*memory.Backend).SetError(errors.New("down"))
+		want(503, "GET", "/me", busy)
+		env.Backend.(*memory.Backend).SetError(nil)
+
+		for range 36 {
+			want(200, "GET", "/me", busy)
+			time.Sleep(20 * time.Minute)
+		}
+		want(401, "GET", "/me", idle)
+		want(401, "GET", "/me", busy)
+	})
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/examples/internal/program"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+var errInvalid = errors.New("invalid request")
+
+// catalog is the database behind three caches.
+type catalog struct {
+	db     *database
+	byID   *aside.Cache[int64, Product]
+	bySlug *aside.Cache[string, Product]
+	pages  *aside.Cache[page, []Product]
+}
+
+func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalog, error) {
+	byID, errID := aside.NewCache(env.Backend, aside.CacheOptions[int64, Product]{
+		Name: "product", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+	})
+	bySlug, errSlug := aside.NewCache(env.Backend, aside.CacheOptions[string, Product]{
+		Name: "slug", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+	})
+	pages, errPages := aside.NewCache(env.Backend, aside.CacheOptions[page, []Product]{
+		Name: "page", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Tags: func(p page) []string { return []string{"category:" + p.Category} },
+	})
+	return &catalog{db, byID, bySlug, pages}, errors.Join(errID, errSlug, errPages)
+}
+
+func (c *catalog) Product(ctx context.Context, id int64) (Product, error) {
+	return c.byID.Get(ctx, id, c.db.Product)
+}
+
+func (c *catalog) Products(ctx context.Context, ids []int64) (map[int64]Product, error) {
+	return c.byID.GetMany(ctx, ids, c.db.Products)
+}
+
+func (c *catalog) BySlug(ctx context.Context, slug string) (Product, error) {
+	return c.bySlug.Get(ctx, slug, c.db.BySlug)
+}
+
+func (c *catalog) Page(ctx context.Context, p page) ([]Product, error) {
+	return c.pages.Get(ctx, p, c.db.Page)
+}
+
+// Save stores all the products or none.
+func (c *catalog) Save(ctx context.Context, products ...*Product) error {
+	return aside.Write(ctx, func(ctx context.Context) error {
+		tx, err := c.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		for _, p := range products {
+			if p == nil || p.Slug == "" || p.Cents < 0 {
+				return fmt.Errorf("%w: a product needs a slug, and a price that is not negative", errInvalid)
+			}
+			old, err := save(ctx, tx, p)
+			if err != nil {
+				return err
+			}
+			// An insert invalidates too: its id and slug may be cached as absent.
+			err = errors.Join(
+				c.byID.Delete(ctx, p.ID),
+				c.bySlug.Delete(ctx, old.Slug, p.Slug),
+				c.pages.DeleteTag(ctx, "category:"+old.Category, "category:"+p.Category),
+			)
+			if err != nil {
+				return err
+			}
+		}
+		return tx.Commit()
+	})
+}
+
+// Close gives owed invalidations a few seconds to land.
+func (c *catalog) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	return errors.Join(c.byID.Close(ctx), c.bySlug.Close(ctx), c.pages.Close(ctx))
+}

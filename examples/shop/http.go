@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	exporter "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/aside/asideotel"
+)
+
+const (
+	maxBody = 1 << 20
+	maxIDs  = 1000
+)
+
+// reader is the catalog, or the bare database.
+type reader interface {
+	Product(ctx context.Context, id int64) (Product, error)
+	Products(ctx context.Context, ids []int64) (map[int64]Product, error)
+	BySlug(ctx context.Context, slug string) (Product, error)
+	Page(ctx context.Context, p page) ([]Product, error)
+}
+
+func routes(read reader, write *catalog) *http.ServeMux {
+	mux := http.NewServeMux()
+	handle(mux, "GET /products/{id}", func(r *http.Request) (Product, error) {
+		id, err := number(r.PathValue("id"))
+		if err != nil {
+			return Product{}, err
+		}
+		return read.Product(r.Context(), id)
+	})
+	handle(mux, "GET /products", func(r *http.Request) (map[int64]Product, error) {
+		var ids []int64
+		for text := range strings.SplitSeq(r.FormValue("ids"), ",") {
+			id, err := number(text)
+			if ids = append(ids, id); err != nil || len(ids) > maxIDs {
+				return nil, cmp.Or(err, fmt.Errorf("%w: there are more than %d ids", errInvalid, maxIDs))
+			}
+		}
+		return read.Products(r.Context(), ids)
+	})
+	handle(mux, "GET /slugs/{slug}", func(r *http.Request) (Product, error) {
+		return read.BySlug(r.Context(), r.PathValue("slug"))
+	})
+	handle(mux, "GET /categories/{category}", func(r *http.Request) ([]Product, error) {
+		n, err := number(cmp.Or(r.FormValue("page"), "0"))
+		if err != nil {
+			return nil, err
+		}
+		products, err := read.Page(r.Context(), page{r.PathValue("category"), int(min(n, 1e6))})
+		return append([]Product{}, products...), err
+	})
+	handle(mux, "POST /products", func(r *http.Request) (products []*Product, err error) {
+		if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody)).Decode(&products); err != nil {
+			return nil, fmt.Errorf("%w: the body must be a JSON list of products: %w", errInvalid, err)
+		}
+		return products, write.Save(r.Context(), products...)
+	})
+	return mux
+}
+
+func number(text string) (int64, error) {
+	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 63)
+	if err != nil {
+		return 0, fmt.Errorf("%w: %.40q is not a whole number", errInvalid, text)
+	}
+	return int64(n), nil
+}
+
+func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request) (T, error)) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		switch result, err := answer(r); {
+		case errors.Is(err, sql.ErrNoRows):
+			http.Error(w, "no such product", http.StatusNotFound)
+		case errors.Is(err, errInvalid):
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		case err != nil:
+			slog.Error("request failed", "route", pattern, "error", err)
+			http.Error(w, "the database refused the request", http.StatusInternalServerError)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(result) // the client may have left
+		}
+	})
+}
+
+// newMetrics returns an observer, and the handler that serves it to Prometheus.
+func newMetrics() (aside.Observer, http.Handler, error) {
+	registry := prometheus.NewRegistry()
+	reader, err := exporter.New(exporter.WithRegisterer(registry), exporter.WithoutScopeInfo())
+	if err != nil {
+		return nil, nil, err
+	}
+	observer, err := asideotel.New(metric.NewMeterProvider(metric.WithReader(reader)), noop.NewTracerProvider())
+	return observer, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), err
+}

@@ -1,0 +1,82 @@
+// Shop is an HTTP product service that reads SQLite or PostgreSQL through bestby.
+// With no flags it drives its own traffic, with and without the cache, and exits.
+//
+//	GET  /products/42
+//	GET  /products?ids=1,2,3
+//	GET  /slugs/product-42
+//	GET  /categories/aisle-2?page=0
+//	POST /products     a JSON list, saved in one transaction; a product with no id is new
+//	GET  /metrics
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+
+	"github.com/bestby-go/bestby/examples/internal/program"
+)
+
+type settings struct {
+	database, serve, replay string
+	products, requests      int
+}
+
+func main() {
+	var s settings
+	flag.StringVar(&s.database, "db", "", "a SQLite `file` or a postgres:// URL; the default is a temporary file")
+	flag.StringVar(&s.serve, "serve", "", "keep serving on `host:port`")
+	flag.StringVar(&s.replay, "replay", "", "request the product numbers in `file`, one on each line")
+	flag.IntVar(&s.products, "products", 25_000, "how many products an empty database is given")
+	flag.IntVar(&s.requests, "requests", 10_000, "how many requests to make up")
+	program.Main(func(ctx context.Context, env program.Env) error { return run(ctx, env, s) })
+}
+
+func run(ctx context.Context, env program.Env, s settings) (err error) {
+	if s.products < 1 || s.requests < 1 || s.serve != "" && s.replay != "" {
+		return errors.New("-products and -requests must be positive, and -serve excludes -replay")
+	}
+	if s.database == "" {
+		dir, err := os.MkdirTemp("", "shop-")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
+		// Another database needs other keys.
+		s.database, env.Namespace = filepath.Join(dir, "shop.db"), env.Namespace+"-"+filepath.Base(dir)
+	}
+	db, err := openDatabase(ctx, s.database, s.products)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	observer, metrics, err := newMetrics()
+	if err != nil {
+		return err
+	}
+	c, err := newCatalog(env, db, observer)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+
+	handler := routes(c, c)
+	handler.Handle("GET /metrics", metrics)
+	switch {
+	case s.serve != "":
+		return env.Serve(ctx, s.serve, handler)
+	case s.replay != "":
+		requests, err := readTraffic(s.replay)
+		if err != nil {
+			return err
+		}
+		return drive(ctx, env.Out, "replay", handler, db, requests)
+	}
+	requests := madeUpTraffic(s.requests, s.products)
+	if err := drive(ctx, env.Out, "without cache", routes(db, c), db, requests); err != nil {
+		return err
+	}
+	return drive(ctx, env.Out, "with cache", handler, db, requests)
+}
