@@ -1,0 +1,213 @@
+//go:build unix
+
+package proof
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/testserver"
+)
+
+// harness runs four processes on one database. The last has a local tier.
+type harness struct {
+	topology
+	history
+	t       *testing.T
+	random  *rand.Rand
+	pattern traffic
+	workers [4]struct {
+		*child
+		at     target
+		relays []*testserver.Relay
+	}
+}
+
+func newHarness(t *testing.T, top topology, flaw string) *harness {
+	h := &harness{topology: top, t: t, random: rand.New(rand.NewPCG(*seed, 0))}
+	h.localLag, h.pattern = map[int32]time.Duration{}, traffic{Database: filepath.Join(t.TempDir(), "rows.db"), Flaw: flaw}
+	db := openRows(h.pattern.Database)
+	t.Cleanup(func() { _ = db.Close() })
+	must(db.Exec("CREATE TABLE rows (key INTEGER PRIMARY KEY, version INTEGER)"))
+	for key := range rowCount {
+		must(db.Exec("INSERT INTO rows VALUES (?, 0)", key))
+	}
+	for i := range h.workers {
+		h.workers[i].at, h.workers[i].relays = top.relayed(t, top.servers)
+		h.startWorker(i)
+	}
+	return h
+}
+
+func (h *harness) startWorker(i int) {
+	w := h.pattern
+	w.Process, w.Seed, w.Local = int32(len(h.files)+1), h.random.Uint64(), i == len(h.workers)-1 && w.Flaw == ""
+	w.History = fmt.Sprint(w.Database, ".history-", w.Process)
+	if h.files = append(h.files, w.History); w.Local {
+		h.localLag[w.Process] = map[bool]time.Duration{true: maxAge, false: 2 * time.Second}[h.Memcached]
+	}
+	h.workers[i].child = spawn(h.t, role{h.workers[i].at, &w})
+}
+
+func (h *harness) linger() {
+	time.Sleep(time.Duration(h.random.Int64N(int64(sized(400*time.Millisecond, 2500*time.Millisecond)))))
+}
+
+// faults returns what can be done to this topology.
+func (h *harness) faults() map[string]func() {
+	worker := func() int { return h.random.IntN(len(h.workers)) }
+	primary := func() *testserver.Server { return h.servers[h.random.IntN(min(3, len(h.servers)))] }
+	onLinks := func(fault func(*testserver.Relay)) func() {
+		return func() {
+			for _, relay := range h.workers[worker()].relays {
+				fault(relay)
+				defer relay.Heal()
+			}
+			h.linger()
+		}
+	}
+	losingData := func(fault func(*testserver.Server)) func() {
+		return func() {
+			began := now()
+			fault(primary())
+			h.losses = append(h.losses, [2]int64{began, now()})
+		}
+	}
+	faults := map[string]func(){
+		"delayed replies": onLinks(func(r *testserver.Relay) { r.Delay(time.Duration(h.random.IntN(400)) * time.Millisecond) }),
+		"lost reply":      onLinks(func(r *testserver.Relay) { r.LoseReply("\xbe\x57\x01") }),
+		"duplicate reply": onLinks((*testserver.Relay).DuplicateReply),
+		"silent link":     onLinks((*testserver.Relay).Hang),
+		"cut link":        onLinks((*testserver.Relay).Refuse),
+		"kill -9": func() {
+			i := worker()
+			h.workers[i].kill()
+			if status := h.workers[i].ProcessState; status.Exited() {
+				h.t.Errorf("a process had ended: %v", status)
+			}
+			h.startWorker(i)
+		},
+		"SIGSTOP": func() {
+			process := h.workers[worker()].Process
+			must(0, process.Signal(syscall.SIGSTOP))
+			h.linger()
+			must(0, process.Signal(syscall.SIGCONT))
+		},
+		"flush":    losingData(h.flush),
+		"eviction": losingData(h.evict),
+	}
+	if !h.ReadOnly { // a replica would take over, and a failover is a stated limit
+		faults["restart"] = losingData(func(s *testserver.Server) {
+			s.Stop()
+			s.Start()
+		})
+	}
+	if !h.Memcached {
+		faults["SCRIPT FLUSH"] = func() { primary().Do("script", "flush") }
+	}
+	if h.cluster != nil {
+		faults["resharding"] = h.reshard()
+	}
+	return faults
+}
+
+func (h *harness) flush(s *testserver.Server) {
+	if !h.Memcached {
+		s.Do("flushall")
+		return
+	}
+	conn := must(net.Dial("tcp", s.Addr))
+	defer conn.Close()
+	must(conn.Write([]byte("flush_all\r\n")))
+	must(conn.Read(make([]byte, 16)))
+}
+
+func (h *harness) evict(s *testserver.Server) {
+	if !h.Memcached {
+		s.Do("config", "set", "maxmemory-policy", "allkeys-random", "maxmemory", "1")
+		h.linger()
+		s.Do("config", "set", "maxmemory", "0")
+		return
+	}
+	// memcached evicts by size class, so the ballast is of the entries' sizes.
+	b, closeAll := target{Memcached: true, Addrs: []string{s.Addr}}.patient().open()
+	defer closeAll()
+	ballast := make([]backend.Op, sized(500, 40_000))
+	for i := range ballast {
+		ballast[i] = backend.Op{Key: fmt.Sprint(h.random.Uint32()), Value: make([]byte, 20+i%3*25), If: backend.IfAbsent}
+	}
+	b.Apply(h.t.Context(), ballast)
+}
+
+func (h *harness) reshard() func() {
+	owners := map[int]int{}
+	return func() {
+		for _, node := range h.cluster.Primaries {
+			node.Await(1, "cluster_state:ok", "cluster", "info")
+		}
+		for range 4 {
+			key := fmt.Sprint("bb:row:", h.random.IntN(rowCount))
+			slot := must(strconv.Atoi(h.servers[0].Do("cluster", "keyslot", key)))
+			from, moved := owners[slot]
+			if !moved {
+				from = (slot*3 + 2) / 16384
+			}
+			owners[slot] = (from + 1) % 3
+			h.cluster.MoveSlot(slot, h.servers[from], h.servers[owners[slot]], func() { time.Sleep(50 * time.Millisecond) })
+		}
+	}
+}
+
+func TestNoFaultGivesAStaleRead(t *testing.T) {
+	each(t, []string{"redis", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
+		h := newHarness(t, top, "")
+		faults, injected := h.faults(), 0
+		for names := slices.Sorted(maps.Keys(faults)); injected == 0 || h.size() < *operations*11/10; {
+			h.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+			for _, name := range names {
+				faults[name]()
+				injected++
+				time.Sleep(sized(50*time.Millisecond, time.Second))
+			}
+		}
+		for _, w := range h.workers {
+			must(0, w.in.Close())
+		}
+		for _, w := range h.workers {
+			if err := w.Wait(); err != nil {
+				t.Errorf("a process failed: %v", err)
+			}
+		}
+		v := h.judge()
+		t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d others",
+			*seed, v.reads, v.writes, injected, v.localLimit, v.otherLimit)
+		if v.broken > 0 || v.reads == 0 || v.writes == 0 {
+			t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
+		}
+	})
+}
+
+func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
+	alone(t)
+	for _, flaw := range []string{"plain", "no leases", "no holds"} {
+		t.Run(flaw, func(t *testing.T) {
+			h := newHarness(t, start(t, "redis"), flaw)
+			var v verdict
+			testserver.Eventually(t, "a stale read is found", func() bool {
+				time.Sleep(200 * time.Millisecond)
+				v = h.judge()
+				return v.broken > 0
+			})
+			t.Logf("%d stale reads in %d", v.broken, v.reads)
+		})
+	}
+}

@@ -1,0 +1,198 @@
+//go:build unix
+
+package proof
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver"
+)
+
+func timed(f func()) time.Duration {
+	start := time.Now()
+	f()
+	return time.Since(start)
+}
+
+func heapBytes() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// eachOutage runs test with a server that refuses, and with one that hangs.
+func eachOutage(t *testing.T, test func(t *testing.T, top topology, c *aside.Cache[int, int], fail, heal func())) {
+	alone(t)
+	for name, fault := range map[string]func(*testserver.Relay){"refusing": (*testserver.Relay).Refuse, "hanging": (*testserver.Relay).Hang} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, func(t *testing.T, top topology) {
+				relayed, relays := top.relayed(t, top.servers)
+				test(t, top, newCache(t, relayed, rowOptions()), func() { fault(relays[0]) }, relays[0].Heal)
+			})
+		})
+	}
+}
+
+func TestWhatAnOutageCostsAReader(t *testing.T) {
+	eachOutage(t, func(t *testing.T, _ topology, c *aside.Cache[int, int], fail, heal func()) {
+		awaitCaching(t, c, 0, 0)
+		fail()
+		costs := make([]time.Duration, sized(20, 2000))
+		for i := range costs {
+			costs[i] = timed(func() {
+				if got, err := c.Get(t.Context(), 0, row(i+1)); err != nil || got != i+1 {
+					t.Fatalf("read %d, %v", got, err)
+				}
+			})
+			time.Sleep(time.Millisecond)
+		}
+		within(t, "the first read", costs[0], 300*time.Millisecond)
+		slices.Sort(costs)
+		within(t, "later reads at p99", costs[len(costs)*99/100], time.Millisecond)
+		heal()
+		within(t, "caching resumes", awaitCaching(t, c, 1, 1), 2*time.Second)
+	})
+}
+
+func TestManyOwedDeletesLandSoonAfterTheServerReturns(t *testing.T) {
+	eachOutage(t, func(t *testing.T, top topology, c *aside.Cache[int, int], fail, heal func()) {
+		other := newCache(t, top.patient(), rowOptions())
+		keys := fill(t, other, sized(200, 100_000))
+		before := heapBytes()
+		fail()
+		together(64, func(caller int) {
+			for i := caller; i < len(keys); i += 64 {
+				if err := c.Delete(t.Context(), keys[i]); !errors.Is(err, aside.ErrPending) || errors.Is(err, aside.ErrLost) {
+					t.Errorf("Delete: %v", err)
+				}
+			}
+		})
+		if grown := heapBytes() - before; *long {
+			t.Logf("%d are owed, in %d MB", c.Stats().Owed, grown>>20)
+		}
+		heal()
+		within(t, "they land", timed(func() { must(0, c.Flush(t.Context())) }), 2*time.Second)
+		if left := must(other.GetMany(t.Context(), keys, func(context.Context, []int) (map[int]int, error) { return nil, nil })); len(left) > 0 {
+			t.Errorf("%d old rows are left", len(left))
+		}
+	})
+}
+
+func TestWithOneShardDownTheOthersStillHit(t *testing.T) {
+	each(t, []string{"cluster", "memcached-3"}, func(t *testing.T, top topology) {
+		b := top.patient().backend(t)
+		c := must(aside.NewCache(b, rowOptions()))
+		defer c.Close(t.Context())
+		keys := fill(t, c, 100)
+		top.servers[1].Stop()
+		for _, key := range keys {
+			if loaded, dead := must(c.Get(t.Context(), key, row(1))) == 1, b.Shard(c.ServerKey(key)) == top.Addrs[1]; loaded != dead {
+				t.Errorf("key %d was loaded: %v; its shard is down: %v", key, loaded, dead)
+			}
+		}
+	})
+}
+
+func TestAFailoverGivesNoErrorAndBringsBackOnlyWhatTheReplicaMissed(t *testing.T) {
+	alone(t)
+	for name, lagging := range map[string]bool{"Sentinel": false, "Cluster": false, "Sentinel, lagging": true, "Cluster, lagging": true} {
+		t.Run(name, func(t *testing.T) {
+			if alone(t); lagging && !*long {
+				t.Skip("it only measures; use -long")
+			}
+			var at target
+			var primary, replica *testserver.Server
+			if name[0] == 'S' {
+				s := testserver.StartSentinel(t)
+				at, primary, replica = target{Addrs: []string{s.Watcher.Addr}, Master: testserver.MasterName}, s.Primary, s.Replica
+			} else {
+				cluster := testserver.DefaultRedis.StartCluster(t, true)
+				at, primary, replica = target{Addrs: cluster.Addrs()}, cluster.Primaries[0], cluster.Replicas[0]
+			}
+			c, writer := newCache(t, at, rowOptions()), newCache(t, at.patient(), rowOptions())
+			keys := slices.DeleteFunc(fill(t, writer, sized(30, 3000)), func(key int) bool {
+				return name[0] == 'C' && primary.Do("cluster", "countkeysinslot", primary.Do("cluster", "keyslot", c.ServerKey(key))) == "0"
+			})
+			replica.Await(1, fmt.Sprint(len(keys)), "dbsize")
+			awaitCaching(t, c, keys[0], 0)
+			if lagging {
+				replica.Do("config", "set", "masterauth", "wrong", "masteruser", "nobody")
+				primary.Do("client", "kill", "type", "replica")
+			}
+			for _, key := range keys {
+				must(0, writer.Delete(t.Context(), key))
+			}
+			primary.Stop()
+			took := timed(func() {
+				testserver.Eventually(t, "caching resumes", func() bool {
+					must(c.Get(t.Context(), keys[0], row(1)))
+					_, err := c.Peek(t.Context(), keys[0])
+					return err == nil
+				})
+			})
+			back := must(c.GetMany(t.Context(), keys[1:], func(context.Context, []int) (map[int]int, error) { return nil, nil }))
+			t.Logf("caching resumed after %v, and %d of %d deleted entries came back", took, len(back), len(keys)-1)
+		})
+	}
+}
+
+func TestAFloodOfAbsentKeysKeepsToTheLimitInFlatMemory(t *testing.T) {
+	onBoth(t, func(t *testing.T, top topology) {
+		c, size := newCache(t, top.target, rowOptions()), sized(2000, 1_000_000)
+		var next, running atomic.Int64
+		flood := func(upTo int) int64 {
+			together(512, func(int) {
+				for key := int(next.Add(1)); key < upTo; key = int(next.Add(1)) {
+					_, err := c.Get(t.Context(), key, func(context.Context, int) (int, error) {
+						if n := running.Add(1); n > 64 {
+							t.Errorf("%d loads at once", n)
+						}
+						defer running.Add(-1)
+						runtime.Gosched()
+						return 0, aside.ErrNotFound
+					})
+					if !errors.Is(err, aside.ErrNotFound) {
+						t.Error(err)
+					}
+				}
+			})
+			return heapBytes()
+		}
+		early, late := flood(size/10), flood(size)
+		if t.Logf("the heap is %d KB after a tenth, and %d KB at the end", early>>10, late>>10); *long && late > early+2<<20 {
+			t.Error("it grew")
+		}
+	})
+}
+
+func TestDeleteTagCostsTheSameForAnyNumberOfEntries(t *testing.T) {
+	onBoth(t, func(t *testing.T, top topology) {
+		var medians []time.Duration
+		for _, size := range []int{10, sized(500, 1_000_000)} {
+			o := rowOptions()
+			o.Name, o.Tags = fmt.Sprint(size), func(int) []string { return []string{"all"} }
+			c, costs := newCache(t, top.patient(), o), make([]time.Duration, 101)
+			fill(t, c, size)
+			for i := range costs {
+				awaitCaching(t, c, 0, min(i, 1))
+				costs[i] = timed(func() { must(0, c.DeleteTag(t.Context(), "all")) })
+			}
+			if _, err := c.Peek(t.Context(), size-1); !errors.Is(err, aside.ErrMiss) {
+				t.Errorf("an entry survived: %v", err)
+			}
+			t.Logf("the first DeleteTag of %d entries: %v", size, costs[0])
+			slices.Sort(costs)
+			medians = append(medians, costs[50])
+		}
+		within(t, fmt.Sprint("the median, against ", medians[0], " for 10"), medians[1], 3*medians[0])
+	})
+}

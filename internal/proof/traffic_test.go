@@ -1,0 +1,222 @@
+//go:build unix
+
+package proof
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+const (
+	rowCount = 48
+	maxAge   = 500 * time.Millisecond // of a local tier on memcached
+)
+
+// A row is a version that only grows. At every fifth it counts as deleted.
+func isAbsent(version int) bool { return version%5 == 4 }
+
+func tagOf(key int) string { return fmt.Sprint("group ", key/2) }
+
+func openRows(path string) *sql.DB {
+	db := must(sql.Open("sqlite", "file:"+path+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(wal)&_pragma=synchronous(off)&_txlock=immediate"))
+	db.SetMaxIdleConns(32)
+	return db
+}
+
+// traffic is one process of the fault harness. It ends when its input does.
+type traffic struct {
+	Process           int32
+	Seed              uint64
+	Database, History string
+	Local             bool
+	Flaw              string // for showing that the checker can fail
+
+	db      *sql.DB
+	query   *sql.Stmt
+	backend backend.Backend
+	cache   *aside.Cache[int, int]
+	log     *recorder
+	writing chan struct{} // one writer at a time, so that Stats speaks of its write
+}
+
+func (w *traffic) run(at target) {
+	w.db, w.log, w.writing = openRows(w.Database), newRecorder(w.History, w.Process), make(chan struct{}, 1)
+	w.query = must(w.db.Prepare("SELECT version FROM rows WHERE key = ?"))
+	w.backend, _ = at.open()
+	o := aside.CacheOptions[int, int]{
+		Name: "row", TTL: ttl.For(time.Minute),
+		// A third of the keys are refreshed all the time.
+		TTLFor: func(key, _ int) ttl.Policy {
+			return map[int]ttl.Policy{0: ttl.For(time.Minute).WithRefreshAhead(0.999)}[key%3]
+		},
+		Tags: func(key int) []string { return []string{tagOf(key)}[:min(1, key/(rowCount/2))] },
+	}
+	if w.Local {
+		o.Local = aside.LocalOptions{Size: rowCount, MaxAge: map[bool]time.Duration{true: maxAge}[at.Memcached]}
+	}
+	if w.Flaw != "" && w.Flaw != "plain" {
+		w.backend = flawed{w.backend, w.Flaw}
+	}
+	w.cache = must(aside.NewCache(w.backend, o))
+
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	fmt.Println("ready")
+	together(32, func(caller int) {
+		for random := rand.New(rand.NewPCG(w.Seed, uint64(caller))); ctx.Err() == nil; {
+			if key := random.IntN(rowCount); random.IntN(100) == 0 {
+				w.write(key, random)
+			} else {
+				w.read(key, random.IntN(20) == 0)
+			}
+			if w.Local {
+				time.Sleep(2 * time.Millisecond) // or it would starve the others
+			}
+		}
+	})
+	w.log.add(true)
+}
+
+func (w *traffic) load(ctx context.Context, key int) (version int, err error) {
+	if err = w.query.QueryRowContext(context.WithoutCancel(ctx), key).Scan(&version); rand.IntN(4) == 0 {
+		time.Sleep(rand.N(10 * time.Millisecond))
+	}
+	if isAbsent(version) {
+		return 0, sql.ErrNoRows
+	}
+	return version, err
+}
+
+func (w *traffic) loadMany(ctx context.Context, keys []int) (map[int]int, error) {
+	rows := map[int]int{}
+	for _, key := range keys {
+		if version, err := w.load(ctx, key); err == nil {
+			rows[key] = version
+		} else if !errors.Is(err, sql.ErrNoRows) {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+func (w *traffic) read(key int, batch bool) {
+	ctx, began, keys := context.Background(), now(), []int{key}
+	var rows map[int]int
+	var err error
+	if batch && w.Flaw != "plain" {
+		keys = append(keys, (key+7)%rowCount, (key+rowCount-7)%rowCount)
+		rows, err = w.cache.GetMany(ctx, keys, w.loadMany)
+	} else {
+		get := w.cache.Get
+		if w.Flaw == "plain" {
+			get = w.plainGet
+		}
+		var version int
+		if version, err = get(ctx, key, w.load); err == nil {
+			rows = map[int]int{key: version}
+		}
+	}
+	if !errors.Is(err, sql.ErrNoRows) {
+		must(0, err)
+	}
+	for _, key := range keys {
+		e := event{Kind: readAbsent, Key: int32(key), Began: began, At: now()}
+		if version, found := rows[key]; found {
+			e.Kind, e.Version = readRow, int32(version)
+		}
+		w.log.add(false, e)
+	}
+}
+
+// plainGet is cache-aside as it is usually written.
+func (w *traffic) plainGet(ctx context.Context, key int, load func(context.Context, int) (int, error)) (int, error) {
+	results := make([]backend.Result, 1)
+	if w.backend.Get(ctx, []string{w.cache.ServerKey(key)}, results); results[0].Found {
+		return strconv.Atoi(string(results[0].Value))
+	}
+	version, err := load(ctx, key)
+	if err == nil {
+		w.backend.Apply(ctx, []backend.Op{{Key: w.cache.ServerKey(key), Value: []byte(strconv.Itoa(version)), TTL: time.Minute}})
+	}
+	return version, err
+}
+
+func (w *traffic) write(key int, random *rand.Rand) {
+	select {
+	case w.writing <- struct{}{}:
+		defer func() { <-w.writing }()
+	default:
+		return
+	}
+	ctx, e := context.Background(), event{Key: int32(key), Began: now()}
+	note := func(kind eventKind) {
+		e.Kind, e.At = kind, now()
+		w.log.add(true, e)
+	}
+	commit := func(kind eventKind) {
+		tx := must(w.db.Begin())
+		must(0, tx.QueryRow("UPDATE rows SET version = version + 1 WHERE key = ? RETURNING version", key).Scan(&e.Version))
+		note(intended)
+		must(0, tx.Commit())
+		note(kind)
+	}
+	invalidate := func(ctx context.Context) error { return w.cache.Delete(ctx, key) }
+	if key >= rowCount/2 && random.IntN(2) == 0 && w.Flaw != "plain" {
+		invalidate = func(ctx context.Context) error { return w.cache.DeleteTag(ctx, tagOf(key)) }
+	}
+
+	if random.IntN(2) == 0 || w.Flaw == "plain" {
+		commit(committed)
+		_ = invalidate(ctx) // Flush tells when it has landed
+	} else {
+		must(0, aside.Write(ctx, func(ctx context.Context) error {
+			failures := w.cache.Stats().BackendErrors
+			must(0, invalidate(ctx))
+			kind := map[bool]eventKind{true: committedHeld, false: committed}[w.cache.Stats().BackendErrors == failures]
+			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
+			commit(kind)
+			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
+			return nil
+		}))
+	}
+	note(returned)
+	must(0, w.cache.Flush(ctx))
+	note(delivered)
+}
+
+// flawed takes one guard out of the protocol.
+type flawed struct {
+	backend.Backend
+	flaw string
+}
+
+func (f flawed) Apply(ctx context.Context, ops []backend.Op) []error {
+	for i, op := range ops {
+		var e entry.Entry
+		_ = e.Decode(op.Value) // a delete is of kind None
+		if f.flaw == "no leases" && (e.Kind == entry.Value || e.Kind == entry.Absent) {
+			ops[i].If = backend.Always
+		}
+		if f.flaw == "no holds" && e.Kind == entry.Hold {
+			ops[i].Delete = true
+		}
+	}
+	return f.Backend.Apply(ctx, ops)
+}
