@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	magic   = "\xbe\x57"
+	// Magic starts every entry, of any version.
+	Magic   = "\xbe\x57"
 	version = 1
 
 	// MaxPayload is the largest payload, before compression.
@@ -57,7 +58,7 @@ func (k Kind) String() string {
 }
 
 // Prefix is what every entry of this kind starts with.
-func (k Kind) Prefix() []byte { return []byte{magic[0], magic[1], version, byte(k)} }
+func (k Kind) Prefix() []byte { return []byte{Magic[0], Magic[1], version, byte(k)} }
 
 // Millis is a Unix time or a duration, in milliseconds.
 type Millis int64
@@ -131,11 +132,6 @@ func (e *Entry) times() [6]*Millis {
 // UsefulUntil is when no reader has any more use for e.
 func (e *Entry) UsefulUntil() Millis { return max(e.Deadline.Plus(e.Grace), e.LeaseUntil) }
 
-// AppendHead appends the [backend.Head] of e's encoding.
-func (e *Entry) AppendHead(b []byte) []byte {
-	return binary.LittleEndian.AppendUint64(append(b, magic[0], magic[1], version, byte(e.Kind)), e.Token)
-}
-
 // Encode fails only with [backend.ErrTooLarge].
 func (e *Entry) Encode() ([]byte, error) {
 	payload, flags := e.Payload, byte(0)
@@ -148,7 +144,8 @@ func (e *Entry) Encode() ([]byte, error) {
 		}
 	}
 
-	b := e.AppendHead(make([]byte, 0, fixedSize+27+len(payload)))
+	b := append(make([]byte, 0, fixedSize+27+len(payload)), e.Kind.Prefix()...)
+	b = binary.LittleEndian.AppendUint64(b, e.Token)
 	b = binary.LittleEndian.AppendUint32(append(b, 0, 0, 0, 0, 0), e.Shape)
 	for i, m := range e.times() {
 		if *m != 0 {
@@ -180,9 +177,9 @@ func checksum(b []byte) uint32 {
 func (e *Entry) Decode(b []byte) error {
 	*e = Entry{}
 	switch {
-	case len(b) < len(magic) || string(b[:len(magic)]) != magic:
+	case len(b) < len(Magic) || string(b[:len(Magic)]) != Magic:
 		return ErrForeign
-	case len(b) > len(magic) && b[2] > version:
+	case len(b) > len(Magic) && b[2] > version:
 		return ErrNewer
 	case len(b) < fixedSize || b[2] != version || binary.LittleEndian.Uint32(b[backend.HeadSize:]) != checksum(b), !e.decodeChecked(b):
 		*e = Entry{}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/fxamacker/cbor/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/memcached"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
+)
+
+type inspection struct {
+	Key        string     `json:"key"`
+	Kind       string     `json:"kind"`
+	Deadline   time.Time  `json:"deadline,omitzero"`
+	LifetimeMS int64      `json:"server_lifetime_ms"` // -1 if it has none
+	Bytes      int        `json:"bytes"`
+	Tags       []tagState `json:"tags,omitempty"`
+	Value      string     `json:"value,omitempty"`
+}
+
+type tagState struct {
+	Key     string `json:"key"`
+	Current bool   `json:"current"`
+}
+
+func inspect(ctx context.Context, c *call) error {
+	showValue := c.Bool("value", false, "print the value too")
+	s, args, err := c.parseWithURL("KEY")
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if err := s.connect(ctx); err != nil {
+		return err
+	}
+	key := args[0]
+	stored, lifetime := s.read(ctx, key)
+	if stored.Err != nil {
+		return stored.Err
+	}
+	if !stored.Found {
+		return failf(exitProblem, "there is no key %s; ServerKey gives the name of an application's key", printable(key))
+	}
+
+	var e entry.Entry
+	fault := e.Decode(stored.Value)
+	result := inspection{Key: key, Kind: e.Kind.String(), LifetimeMS: lifetime, Bytes: len(stored.Value)}
+	if fault != nil {
+		result.Kind, e.Payload = "foreign", stored.Value
+	} else if e.Deadline != 0 || e.LeaseUntil != 0 {
+		result.Deadline = max(e.Deadline, e.LeaseUntil).Time().UTC()
+	}
+	for _, stamp := range e.Stamps {
+		stored, _ := s.read(ctx, stamp.Tag)
+		if stored.Err != nil {
+			return stored.Err
+		}
+		var tag keyspace.Slot
+		result.Tags = append(result.Tags, tagState{stamp.Tag, tag.Decode(stored.Value) == nil && tag.Version() == stamp.Version})
+	}
+	if *showValue {
+		result.Value = describePayload(e.Payload, fault == nil)
+	}
+	if err := c.print(result, result.write); err != nil || fault == nil {
+		return err
+	}
+	return failure{fault, exitProblem}
+}
+
+func (r inspection) write(w io.Writer) {
+	lifetime := "none"
+	if r.LifetimeMS >= 0 {
+		lifetime = entry.Millis(r.LifetimeMS).Duration().String()
+	}
+	fmt.Fprintf(w, "key\t%s\nkind\t%s\ndeadline\t%s\nserver lifetime\t%s\nsize\t%s\n", printable(r.Key), r.Kind, describeTime(r.Deadline), lifetime, byteSize(int64(r.Bytes)))
+	for _, tag := range r.Tags {
+		fmt.Fprintf(w, "tag\t%s (%s)\n", printable(tag.Key), map[bool]string{true: "current", false: "invalidated"}[tag.Current])
+	}
+	if r.Value != "" {
+		fmt.Fprintf(w, "value\t%s\n", r.Value)
+	}
+}
+
+func describePayload(payload []byte, mayBeCBOR bool) string {
+	if text, err := cbor.Diagnose(payload); err == nil && mayBeCBOR {
+		return text
+	}
+	return strconv.Quote(string(payload))
+}
+
+// read also returns the key's lifetime in ms, which is -1 if it has none.
+func (s *server) read(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
+	if s.memcached {
+		return s.readMemcached(ctx, key)
+	}
+	if lifetime, stored.Err = s.redis.Do(ctx, "pttl", key).Int64(); stored.Err != nil {
+		return stored, 0
+	}
+	value, err := s.redis.Get(ctx, key).Bytes()
+	if err != nil && !errors.Is(err, redis.Nil) && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return backend.Result{Err: err}, 0
+	}
+	return backend.Result{Value: value, Found: !errors.Is(err, redis.Nil)}, lifetime
+}
+
+// readMemcached asks each server, since it cannot know how the application hashes.
+func (s *server) readMemcached(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
+	for _, addr := range s.addrs {
+		client, err := memcached.NewClient(addr)
+		if err != nil {
+			return backend.Result{Err: failure{err, exitUsage}}, 0
+		}
+		client.Timeout, client.DialContext = timeout, s.dialMemcached
+		item, err := client.Get(key)
+		_ = client.Close()
+		switch {
+		case errors.Is(err, memcache.ErrCacheMiss):
+			continue
+		case errors.Is(err, memcache.ErrMalformedKey):
+			return backend.Result{Err: failf(exitUsage, "memcached cannot hold the key %s; ServerKey gives its hashed name", printable(key))}, 0
+		}
+		lines, failed := s.askMemcached(ctx, addr, "mg "+key+" t")
+		if err != nil || failed != nil {
+			return backend.Result{Err: cmp.Or(failed, err)}, 0
+		}
+		var code string
+		_, _ = fmt.Sscanf(lines[0], "%s t%d", &code, &lifetime) // 0 if it has just expired
+		return backend.Result{Value: item.Value, Found: true}, max(-1, lifetime*1000)
+	}
+	return stored, 0
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// These bound a tally's memory.
+const (
+	maxPrefixes = 1000
+	maxMinutes  = 30 * 24 * 60
+)
+
+type count struct {
+	Prefix     string `json:"prefix,omitempty"`
+	Keys       int64  `json:"keys"`
+	Bytes      int64  `json:"bytes"`
+	NoLifetime int64  `json:"no_lifetime"`
+}
+
+// A tally is the keys as the sweep found them.
+type tally struct {
+	Start          time.Time
+	Total          count
+	ByPrefix       map[string]count
+	ByMinute       map[int64]int64 // of expiry, since Start
+	Given, Deleted int64
+}
+
+func newTally(start time.Time) tally {
+	return tally{Start: start.Truncate(time.Second), ByPrefix: map[string]count{}, ByMinute: map[int64]int64{}}
+}
+
+func (c *count) add(bytes, lifetime int64) {
+	c.Keys, c.Bytes = c.Keys+1, c.Bytes+max(0, bytes)
+	if lifetime == noLifetime {
+		c.NoLifetime++
+	}
+}
+
+func (t *tally) add(p *page) {
+	t.Given, t.Deleted = t.Given+p.given, t.Deleted+p.deleted
+	since, last, name := p.at.Sub(t.Start).Milliseconds(), "", "(none)"
+	for i, key := range p.keys {
+		if p.lifetimes[i] == gone {
+			continue
+		}
+		if prefix := prefixOf(key); prefix != last {
+			last, name = prefix, cmp.Or(printable(strings.Clone(prefix)), "(none)")
+		}
+		c, known := t.ByPrefix[name]
+		if !known && len(t.ByPrefix) >= maxPrefixes {
+			name = "(others)"
+			c = t.ByPrefix[name]
+		}
+		c.add(p.sizes[i], p.lifetimes[i])
+		t.ByPrefix[name] = c
+		if t.Total.add(p.sizes[i], p.lifetimes[i]); p.lifetimes[i] != noLifetime {
+			t.ByMinute[min((since+p.lifetimes[i])/60_000, maxMinutes)]++
+		}
+	}
+}
+
+type sweepReport struct {
+	count
+	Prefixes []count  `json:"prefixes"`
+	Expiries []bucket `json:"expiries"`
+	Applied  bool     `json:"applied"`
+	Given    int64    `json:"lifetimes_given"`
+	Deleted  int64    `json:"deleted"`
+
+	plan plan
+}
+
+// A bucket has its busiest minute, because a wide one would hide an avalanche.
+type bucket struct {
+	Within   string    `json:"within"`
+	Keys     int64     `json:"keys"`
+	Peak     int64     `json:"peak_keys"`
+	PeakTime time.Time `json:"peak_minute,omitzero"`
+
+	minutes int64
+}
+
+func (t *tally) report(p plan) sweepReport {
+	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, Given: t.Given, Deleted: t.Deleted, plan: p, Expiries: []bucket{
+		{Within: "1m", minutes: 1}, {Within: "5m", minutes: 5}, {Within: "15m", minutes: 15}, {Within: "1h", minutes: 60},
+		{Within: "6h", minutes: 360}, {Within: "1d", minutes: 1440}, {Within: "7d", minutes: 7 * 1440}, {Within: "30d", minutes: maxMinutes},
+		{Within: "later", minutes: maxMinutes + 1},
+	}}
+	for prefix, c := range t.ByPrefix {
+		c.Prefix = prefix
+		r.Prefixes = append(r.Prefixes, c)
+	}
+	slices.SortFunc(r.Prefixes, func(a, b count) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Prefix, b.Prefix)) })
+	for _, minute := range slices.Sorted(maps.Keys(t.ByMinute)) {
+		b, keys := &r.Expiries[slices.IndexFunc(r.Expiries, func(b bucket) bool { return minute < b.minutes })], t.ByMinute[minute]
+		if b.Keys += keys; keys > b.Peak && minute < maxMinutes {
+			b.Peak, b.PeakTime = keys, t.Start.Add(time.Duration(minute)*time.Minute)
+		}
+	}
+	return r
+}
+
+func (r sweepReport) write(w io.Writer) {
+	r.Prefix = "total"
+	fmt.Fprintln(w, "PREFIX\tKEYS\tMEMORY\tNO LIFETIME")
+	for _, c := range append(r.Prefixes, r.count) {
+		fmt.Fprintf(w, "%s\t%d\t%s\t%d\n", c.Prefix, c.Keys, byteSize(c.Bytes), c.NoLifetime)
+	}
+	fmt.Fprintln(w, "\nEXPIRE WITHIN\tKEYS\t\tBUSIEST MINUTE")
+	most := max(1, slices.MaxFunc(r.Expiries, func(a, b bucket) int { return cmp.Compare(a.Keys, b.Keys) }).Keys)
+	for _, b := range r.Expiries {
+		fmt.Fprintf(w, "%s\t%d\t%s\t", b.Within, b.Keys, strings.Repeat("#", int((b.Keys*30+most-1)/most)))
+		if b.Peak > 0 {
+			fmt.Fprintf(w, "%d from %s", b.Peak, b.PeakTime.Format(time.RFC3339))
+		}
+		fmt.Fprintln(w)
+	}
+	verb := map[bool]string{true: "were", false: "would with --apply be"}[r.Applied]
+	if !r.plan.SetTTL.IsZero() {
+		fmt.Fprintf(w, "\n%d keys %s given a lifetime.\n", r.Given, verb)
+	}
+	if r.plan.DeleteExpired {
+		fmt.Fprintf(w, "\n%d expired entries %s deleted.\n", r.Deleted, verb)
+	}
+}
