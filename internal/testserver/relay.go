@@ -104,38 +104,51 @@ func (r *Relay) accept(listener net.Listener) {
 			}
 		})
 		var doomed atomic.Bool
-		r.pumps.Go(func() { r.pump(client, server, func(data []byte) []byte { return r.request(data, &doomed) }) })
-		r.pumps.Go(func() { r.pump(server, client, func(data []byte) []byte { return r.reply(data, &doomed) }) })
+		r.pumps.Go(func() { r.pump(client, server, func(data []byte) packet { return r.request(data, &doomed) }) })
+		r.pumps.Go(func() { r.pump(server, client, func(data []byte) packet { return r.reply(data, &doomed) }) })
 	}
 }
 
-// pump cuts the connection when filter returns nil.
-func (r *Relay) pump(from, to net.Conn, filter func([]byte) []byte) {
-	defer r.change(func() {
-		_ = to.Close()
-		delete(r.open, to)
-	})
+// A packet with no data cuts the connection.
+type packet struct {
+	data []byte
+	due  time.Time
+}
+
+// pump reads ahead of what it delivers, so that a delay holds back each packet and
+// does not queue them behind each other.
+func (r *Relay) pump(from, to net.Conn, filter func([]byte) packet) {
+	packets := make(chan packet, 256)
+	defer close(packets)
+	r.pumps.Go(func() { r.deliver(packets, to) })
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
 		if err != nil {
 			return
 		}
+		packets <- filter(bytes.Clone(buffer[:n]))
+	}
+}
+
+func (r *Relay) deliver(packets <-chan packet, to net.Conn) {
+	for p := range packets {
+		time.Sleep(time.Until(p.due))
 		r.mu.Lock()
 		for r.hanging {
 			r.thawed.Wait()
 		}
 		r.mu.Unlock()
-		data := filter(buffer[:n])
-		if data == nil {
-			return
-		}
-		if _, err := to.Write(data); err != nil {
-			return
+		if _, err := to.Write(p.data); err != nil || p.data == nil {
+			_ = to.Close()
 		}
 	}
+	r.change(func() {
+		_ = to.Close()
+		delete(r.open, to)
+	})
 }
 
-func (r *Relay) request(data []byte, doomed *atomic.Bool) []byte {
+func (r *Relay) request(data []byte, doomed *atomic.Bool) packet {
 	r.Requests.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -143,19 +156,17 @@ func (r *Relay) request(data []byte, doomed *atomic.Bool) []byte {
 		r.lose = nil
 		doomed.Store(true)
 	}
-	return data
+	return packet{data: data}
 }
 
-func (r *Relay) reply(data []byte, doomed *atomic.Bool) []byte {
+func (r *Relay) reply(data []byte, doomed *atomic.Bool) packet {
 	if doomed.Load() {
-		return nil
+		return packet{}
 	}
 	r.mu.Lock()
-	delay := r.delay
+	defer r.mu.Unlock()
 	if r.duplicate {
 		data, r.duplicate = bytes.Repeat(data, 2), false
 	}
-	r.mu.Unlock()
-	time.Sleep(delay)
-	return data
+	return packet{data, time.Now().Add(r.delay)}
 }

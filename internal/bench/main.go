@@ -1,0 +1,92 @@
+// Bench times bestby beside other libraries and hand-written code, on servers that
+// it starts. The contenders take turns within each round, and every answer is
+// checked. It prints the median ratio and its range, as Markdown.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/zeromicro/go-zero/core/logx"
+)
+
+type settings struct {
+	rounds int
+	turn   time.Duration
+	trace  string
+	only   *regexp.Regexp
+	who    *regexp.Regexp
+}
+
+func main() {
+	var s settings
+	flag.IntVar(&s.rounds, "rounds", 7, "how many turns each contender gets")
+	flag.DurationVar(&s.turn, "turn", 400*time.Millisecond, "the length of a turn")
+	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start; the default is made up")
+	only := flag.String("only", "", "run the rows that match this `regexp`")
+	who := flag.String("who", "", "run the contenders that match this `regexp`")
+	wide := flag.Bool("wide", false, "time every operation of bestby, in place of the comparison")
+	chart := flag.String("chart", "", "draw the ratios in this SVG `file`")
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	flag.Parse()
+	s.only, s.who = must(regexp.Compile(*only)), must(regexp.Compile(*who))
+	logging.Disable()
+	logx.Disable()
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
+	}
+
+	fmt.Printf("%s, %s/%s, %d cores; turns of %v\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), s.turn)
+	if *wide {
+		goWide(s)
+		return
+	}
+	results := compare(s)
+	if *chart != "" {
+		check(os.WriteFile(*chart, drawChart(results), 0o644))
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// A scope owns servers and clients, as a test would.
+type scope struct{ cleanups []func() }
+
+func within(f func(*scope)) {
+	s := &scope{}
+	defer func() {
+		for _, cleanup := range slices.Backward(s.cleanups) {
+			cleanup()
+		}
+	}()
+	f(s)
+}
+
+func (*scope) Helper()                           {}
+func (s *scope) Cleanup(f func())                { s.cleanups = append(s.cleanups, f) }
+func (*scope) Fatalf(format string, args ...any) { log.Panicf(format, args...) }
+func (*scope) Skipf(format string, args ...any)  { log.Panicf(format, args...) }
+
+func (s *scope) TempDir() string {
+	dir := must(os.MkdirTemp("", "bestby-bench-"))
+	s.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
