@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/bestby-go/bestby/internal/cache"
 	"github.com/bestby-go/bestby/ttl"
@@ -19,47 +18,50 @@ type source[K comparable, V any] struct {
 
 func (s source[K, V]) isZero() bool { return s.one == nil && s.many == nil }
 
-func (s source[K, V]) load(ctx context.Context, keys []K) (map[K]V, error) {
-	if s.many != nil {
-		return s.many(ctx, keys)
-	}
-	value, err := s.one(ctx, keys[0])
-	if err != nil {
-		return nil, err
-	}
-	return map[K]V{keys[0]: value}, nil
-}
-
 func (c *Cache[K, V]) loaderFor(from source[K, V], callerKeys []K) cache.Loader {
 	keys := append([]K(nil), callerKeys...) // the load may outlive the call
 	return func(ctx context.Context, indexes []int) ([]cache.Loaded, error) {
-		asked, seen := make([]K, 0, len(indexes)), make(map[K]bool, len(indexes))
-		for _, i := range indexes {
-			if !seen[keys[i]] {
-				asked, seen[keys[i]] = append(asked, keys[i]), true
-			}
+		if from.many != nil {
+			return c.loadMany(ctx, from.many, keys, indexes)
 		}
-		values, err := from.load(ctx, asked)
-		switch {
-		case err == nil:
-		case !c.options.Negative.IsAbsent(err):
+		value, err := from.one(ctx, keys[0])
+		if err != nil && !c.options.Negative.IsAbsent(err) {
 			return nil, err
-		case len(asked) == 1:
-			values = nil
-		default:
-			// Not wrapped: callers who share this load would take it for their own absence.
-			return nil, fmt.Errorf("bestby: a loader of %d keys returned %q, which does not say for which; leave absent keys out of the map", len(asked), err.Error())
 		}
-
-		loaded := slices.Repeat([]cache.Loaded{{Absent: true}}, len(indexes))
-		for n, i := range indexes {
-			if value, found := values[keys[i]]; found {
-				loaded[n] = cache.Loaded{Policy: c.policyFor(keys[i], value)}
-				loaded[n].Payload, loaded[n].Err = c.encode(value)
-			}
-		}
-		return loaded, nil
+		return []cache.Loaded{c.loaded(keys[0], value, err == nil)}, nil
 	}
+}
+
+func (c *Cache[K, V]) loadMany(ctx context.Context, load func(context.Context, []K) (map[K]V, error), keys []K, indexes []int) ([]cache.Loaded, error) {
+	asked, seen := make([]K, 0, len(indexes)), make(map[K]bool, len(indexes))
+	for _, i := range indexes {
+		if !seen[keys[i]] {
+			asked, seen[keys[i]] = append(asked, keys[i]), true
+		}
+	}
+	values, err := load(ctx, asked)
+	switch {
+	case err == nil:
+	case !c.options.Negative.IsAbsent(err):
+		return nil, err
+	case len(asked) > 1:
+		// Not wrapped: callers who share this load would take it for their own absence.
+		return nil, fmt.Errorf("bestby: a loader of %d keys returned %q, which does not say for which; leave absent keys out of the map", len(asked), err.Error())
+	}
+	results := make([]cache.Loaded, len(indexes))
+	for n, i := range indexes {
+		value, found := values[keys[i]]
+		results[n] = c.loaded(keys[i], value, found && err == nil)
+	}
+	return results, nil
+}
+
+func (c *Cache[K, V]) loaded(key K, value V, found bool) cache.Loaded {
+	if !found {
+		return cache.Loaded{Absent: true}
+	}
+	payload, err := c.encode(value)
+	return cache.Loaded{Payload: payload, Policy: c.policyFor(key, value), Err: err}
 }
 
 func (c *Cache[K, V]) policyFor(key K, value V) ttl.Policy {

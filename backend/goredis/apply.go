@@ -34,7 +34,7 @@ func applyBySource(ctx context.Context, ops []backend.Op) applyCmd {
 func newApplyCmd(ctx context.Context, verb, script string, ops []backend.Op) applyCmd {
 	args := append(make([]any, 0, 3+6*len(ops)), verb, script, len(ops))
 	for i := range ops {
-		args = append(args, ops[i].Key)
+		args = append(args, &ops[i].Key) // a pointer is boxed without allocating
 	}
 	for i := range ops {
 		op := &ops[i]

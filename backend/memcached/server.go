@@ -25,30 +25,34 @@ type server struct {
 }
 
 func (s server) Read(ctx context.Context, keys []string, results []backend.Result) {
-	items, err := s.fetch(keys)
-	if brokenConnection(err) && ctx.Err() == nil {
+	if brokenConnection(s.fetch(keys, results)) && ctx.Err() == nil {
 		// After a restart, every idle connection would fail once. The client stays usable.
 		_ = s.client.Close()
-		items, err = s.fetch(keys)
-	}
-	for i, key := range keys {
-		if item := items[key]; item != nil {
-			results[i] = backend.Result{Value: item.Value, Found: true, Version: item.CasID}
-		} else {
-			results[i].Err = err // a partial reply does not say which keys failed
-		}
+		_ = s.fetch(keys, results) // the results keep the error
 	}
 }
 
-func (s server) fetch(keys []string) (map[string]*memcache.Item, error) {
-	if len(keys) > 1 {
-		return s.client.GetMulti(keys)
+func (s server) fetch(keys []string, results []backend.Result) error {
+	if len(keys) == 1 { // GetMulti would start a goroutine
+		item, err := s.client.Get(keys[0])
+		results[0] = resultOf(item, err)
+		return err
 	}
-	item, err := s.client.Get(keys[0]) // GetMulti would start a goroutine
-	if errors.Is(err, memcache.ErrCacheMiss) {
-		err = nil
+	items, err := s.client.GetMulti(keys)
+	for i, key := range keys {
+		results[i] = resultOf(items[key], err) // a partial reply does not say which keys failed
 	}
-	return map[string]*memcache.Item{keys[0]: item}, err
+	return err
+}
+
+func resultOf(item *memcache.Item, err error) backend.Result {
+	switch {
+	case item != nil:
+		return backend.Result{Value: item.Value, Found: true, Version: item.CasID}
+	case errors.Is(err, memcache.ErrCacheMiss):
+		return backend.Result{}
+	}
+	return backend.Result{Err: err}
 }
 
 func brokenConnection(err error) bool {

@@ -62,7 +62,7 @@ func (r row) run(owner *scope, s settings, peerCodec aside.Codec[product], trace
 	for _, g := range r.groups {
 		contenders = append(contenders, g.rivals...)
 	}
-	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return !s.who.MatchString(c.name) })
+	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return c.name != r.ours.name && !s.who.MatchString(c.name) })
 
 	samples := map[string][]sample{}
 	for round := range s.rounds {
@@ -150,11 +150,8 @@ func (r row) report(samples map[string][]sample) (results []result) {
 	}
 	for _, g := range r.groups {
 		rival := slices.MaxFunc(g.rivals, func(a, b contender) int { return cmp.Compare(median(a.name), median(b.name)) }).name
-		if samples[rival] == nil || samples[r.ours.name] == nil {
-			for name := range samples {
-				fmt.Printf("| %s | %s: %s |\n", r.name, name, describe(name))
-			}
-			break
+		if samples[rival] == nil {
+			continue
 		}
 		res := result{row: r.name, rival: rival}
 		res.least, res.median, res.greatest = spread(len(samples[rival]), func(round int) float64 { return score(r.ours.name, round) / score(rival, round) })
@@ -164,6 +161,9 @@ func (r row) report(samples map[string][]sample) (results []result) {
 		}
 		fmt.Printf("| %s | %s | %s, %s | **%.2f×** (%.2f–%.2f) | %s |\n", r.name, describe(r.ours.name), rival, describe(rival), res.median, res.least, res.greatest, target)
 		results = append(results, res)
+	}
+	if results == nil {
+		fmt.Printf("| %s | %s | | | |\n", r.name, describe(r.ours.name))
 	}
 	return results
 }

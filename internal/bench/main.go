@@ -32,7 +32,7 @@ func main() {
 	flag.DurationVar(&s.turn, "turn", 400*time.Millisecond, "the length of a turn")
 	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start; the default is made up")
 	only := flag.String("only", "", "run the rows that match this `regexp`")
-	who := flag.String("who", "", "run the contenders that match this `regexp`")
+	who := flag.String("who", "", "run the rivals, or with -wide the backends, that match this `regexp`")
 	wide := flag.Bool("wide", false, "time every operation of bestby, in place of the comparison")
 	chart := flag.String("chart", "", "draw the ratios in this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")

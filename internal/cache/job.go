@@ -51,7 +51,7 @@ func (j *job) isDeserted() bool {
 
 // spawn hands flights to a new goroutine, which must land them.
 func (j *job) spawn(flights []*flight, work func([]*flight)) {
-	if len(flights) > 0 && !j.Tasks.Go(func() { work(flights) }) {
+	if len(flights) > 0 && !j.Tasks.Go(func() { growStack(); work(flights) }) {
 		j.land(flights)
 	}
 }

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -60,6 +61,7 @@ func (c *Cache) startCall(ctx context.Context, load Loader, n int, item func(int
 }
 
 func guard(results chan<- result, load func() ([]Loaded, error)) {
+	growStack()
 	var r result
 	returned := false
 	defer func() {
@@ -105,4 +107,13 @@ func (c *Cache) loadInWrite(ctx context.Context, items []*Item, load Loader) {
 	for i, l := range call.end(<-call.result) {
 		items[i].Answer = Answer{Payload: l.Payload, Absent: l.Absent, Err: l.Err}
 	}
+}
+
+// growStack makes a new goroutine's stack grow once, while that is cheap. Growing
+// it step by step, deep in a codec, costs a tenth of a miss.
+//
+//go:noinline
+func growStack() {
+	var room [5 << 10]byte
+	runtime.KeepAlive(&room)
 }

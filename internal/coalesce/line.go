@@ -4,12 +4,21 @@ import (
 	"context"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/bestby-go/bestby/backend"
 )
 
 // maxBatchBytes keeps a large value from delaying the small ones around it.
 const maxBatchBytes = 128 << 10
+
+// To a near server, more lanes only mean smaller batches. To a far one, too few
+// make a request wait for the round trip of another. So a line gets nearLanes, and
+// one more for each laneSpacing of its round trip.
+const (
+	nearLanes   = 3
+	laneSpacing = 64 * time.Microsecond
+)
 
 // A batch takes requests until a lane sends it, and never after: a reply that
 // is already on its way may be older than the request.
@@ -71,6 +80,20 @@ type line[In, Out any] struct {
 	lanes    []*lane[In, Out]
 	idle     []*lane[In, Out] // a stack, so that light traffic stays on a warm lane
 	lastSize int
+
+	// roundTrip follows the quickest replies, which have not queued anywhere.
+	roundTrip time.Duration
+}
+
+func (l *line[In, Out]) busyLanes() int { return len(l.lanes) - len(l.idle) }
+
+// allowedLanes is all of them if the next batch cannot grow, or if those in use
+// seem stuck.
+func (l *line[In, Out]) allowedLanes() int {
+	if len(l.queue) > 1 || l.maxBatch == 1 || l.shard.tick > l.shard.answered+1 {
+		return l.maxLanes
+	}
+	return nearLanes + int(l.roundTrip/laneSpacing)
 }
 
 // join adds a request to the last batch, or to a new one. Whoever gets the
@@ -100,15 +123,19 @@ func (l *line[In, Out]) wake() {
 	s := l.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	l.addLane()
+}
+
+func (l *line[In, Out]) addLane() {
 	switch last := len(l.idle) - 1; {
-	case len(l.queue) == 0:
+	case len(l.queue) == 0 || l.busyLanes() >= l.allowedLanes():
 	case last >= 0:
 		l.idle[last].wake <- struct{}{}
 		l.idle = l.idle[:last]
 	case len(l.lanes) < l.maxLanes:
 		n := &lane[In, Out]{wake: make(chan struct{}, 1)}
 		l.lanes = append(l.lanes, n)
-		s.mux.lanes.Go(func() { l.serve(n) })
+		l.shard.mux.lanes.Go(func() { l.serve(n) })
 	}
 }
 
@@ -139,7 +166,7 @@ func (l *line[In, Out]) worthYielding() bool {
 	if len(l.queue) != 1 || len(l.queue[0].in) == l.maxBatch {
 		return false
 	}
-	return l.lastSize > 1 || len(l.lanes)-len(l.idle) > 1
+	return l.lastSize > 1 || l.busyLanes() > 1
 }
 
 // sendNext releases the mutex while it waits for the server.
@@ -153,12 +180,16 @@ func (l *line[In, Out]) sendNext(n *lane[In, Out]) {
 	}
 	l.lastSize, n.sending = len(b.in), b
 	ctx := s.ctx
+	l.addLane()
 	s.mu.Unlock()
 
 	b.out = make([]Out, len(b.in))
+	sent := time.Now()
 	l.send(ctx, b.in, b.out)
+	took := time.Since(sent)
 
 	s.mu.Lock()
+	l.roundTrip = min(took, l.roundTrip+l.roundTrip/32+time.Microsecond)
 	if n.sending != nil {
 		n.sending, s.answered = nil, s.tick
 		s.mu.Unlock()

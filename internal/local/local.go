@@ -2,6 +2,7 @@
 package local
 
 import (
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 
 	"github.com/bestby-go/bestby/internal/entry"
 )
+
+const useSample = 8
 
 // Tier holds a T for the keys that are most worth it.
 type Tier[K comparable, T any] struct {
@@ -46,8 +49,15 @@ func (it *item[T]) invalidated() bool {
 
 // Get returns key's T, which the caller must not change, or nil.
 func (t *Tier[K, T]) Get(key K) *T {
-	it, found := t.items.GetIfPresent(key)
-	if !found {
+	// Telling otter of a use costs as much as all the rest, and a sample ranks
+	// the keys as well.
+	var it *item[T]
+	if rand.Uint32()%useSample == 0 {
+		it, _ = t.items.GetIfPresent(key)
+	} else if quiet, found := t.items.GetEntryQuietly(key); found {
+		it = quiet.Value
+	}
+	if it == nil {
 		return nil
 	}
 	// Liveness is read first: a new subscription flushes before it goes live.
