@@ -1,7 +1,6 @@
 package ttl
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -77,7 +76,9 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 	if len(data) > maxFileSize {
 		return nil, errors.New("the file is larger than 1 MiB")
 	}
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	// YAML refuses both, but with only two levels neither can be misread.
+	text := strings.NewReplacer("\n\t", "\n  ", "\u00a0", " ").Replace(string(data))
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return specs, nil

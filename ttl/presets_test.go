@@ -57,6 +57,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"\ufeffHot:\r\n  LIFETIME: 2 Hours\r\n":  "2h, refresh_ahead=10%",
 		"hot: {refreshAhead: 0.2}":               "10m, refresh_ahead=20%",
 		"hot: {refresh-ahead: 0, jitter: 20 %}":  "10m, jitter=20%",
+		"hot:\n\tlifetime:\u00a01h":              "1h, refresh_ahead=10%",
 		"hot: 1.5h":                              "1h30m, refresh_ahead=10%",
 		"hot: 2w":                                "14d, refresh_ahead=10%",
 		"hot: 1 hour 30 min":                     "1h30m, refresh_ahead=10%",

@@ -3,7 +3,7 @@ module github.com/bestby-go/bestby/aside/asideotel
 go 1.26.0
 
 require (
-	github.com/bestby-go/bestby v0.0.0
+	github.com/bestby-go/bestby v0.1.0
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

@@ -1,4 +1,5 @@
-// Package backendtest checks that a [backend.Backend] keeps its contract.
+// Package backendtest checks that a [backend.Backend] keeps its contract. Call [Run]
+// from a test, with a function that opens your backend on a real server.
 package backendtest
 
 import (

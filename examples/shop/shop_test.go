@@ -18,7 +18,6 @@ import (
 	"testing"
 
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 )
 
@@ -78,19 +77,7 @@ func TestWritesShowInAnotherShopAtOnce(t *testing.T) {
 
 func TestWritesOnPostgreSQL(t *testing.T) {
 	t.Parallel()
-	site, url := backends.NewSite(t, "redis"), testserver.Postgres(t)
-	var db *database
-	testserver.Eventually(t, "PostgreSQL is up", func() bool {
-		db, _ = openDatabase(t.Context(), url, 1)
-		return db != nil
-	})
-	defer db.Close()
-	schema := strconv.Quote(site.Namespace) // the server may be shared
-	if _, err := db.Exec("CREATE SCHEMA " + schema); err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _, _ = db.Exec("DROP SCHEMA " + schema + " CASCADE") }()
-	testWrites(t, site, url+"&search_path="+schema)
+	testWrites(t, backends.NewSite(t, "redis"), programtest.Postgres(t))
 }
 
 func testWrites(t *testing.T, site *backends.Site, where string) {

@@ -3,7 +3,7 @@ module github.com/bestby-go/bestby/internal/bench
 go 1.26.0
 
 require (
-	github.com/bestby-go/bestby v0.0.0
+	github.com/bestby-go/bestby v0.1.0
 	github.com/bradfitz/gomemcache v0.0.0-20260422231931-4d751bb6e37c
 	github.com/go-redis/cache/v9 v9.0.0
 	github.com/redis/go-redis/v9 v9.24.0

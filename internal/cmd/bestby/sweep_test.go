@@ -137,8 +137,11 @@ func TestASweepThatIsKilledResumesAndMissesNothing(t *testing.T) {
 		t.Errorf("%d keys expire in one minute", peak)
 	}
 	if client := testserver.Client(t, server.Addr); *long {
-		for keys := client.Scan(t.Context(), 0, "*", pageSize).Iterator(); keys.Next(t.Context()); {
-			client.PTTL(t.Context(), keys.Val())
+		for cursor, keys := uint64(0), []string(nil); cursor != 0 || keys == nil; {
+			keys, cursor = client.Scan(t.Context(), cursor, "*", pageSize).Val()
+			for _, key := range keys {
+				client.PTTL(t.Context(), key)
+			}
 		}
 		t.Logf("the sweep took %v, and a loop of SCAN and PTTL %.1f times that", swept, float64(time.Since(start)-swept)/float64(swept))
 	}

@@ -1,0 +1,198 @@
+package aside_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend/memory"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+type Product struct {
+	Name  string
+	Cents int
+}
+
+// shop stands for an application and its database.
+type shop struct {
+	rows     map[int64]Product
+	backend  *memory.Backend
+	products *aside.Cache[int64, Product]
+}
+
+func (s *shop) query(_ context.Context, id int64) (Product, error) {
+	fmt.Println("query", id)
+	if p, ok := s.rows[id]; ok {
+		return p, nil
+	}
+	return Product{}, sql.ErrNoRows
+}
+
+func (s *shop) setPrice(_ context.Context, id int64, cents int) error {
+	s.rows[id] = Product{s.rows[id].Name, cents}
+	return nil
+}
+
+func openShop() *shop {
+	b, _ := memory.New()
+	products, _ := aside.NewCache(b, aside.CacheOptions[int64, Product]{Name: "product", TTL: ttl.Hot(), Logger: slog.New(slog.DiscardHandler)})
+	return &shop{map[int64]Product{1: {"tea", 300}, 2: {"jam", 450}}, b, products}
+}
+
+func (s *shop) Close() error {
+	return errors.Join(s.products.Close(context.Background()), s.backend.Close())
+}
+
+func Example() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	b, id := db.backend, int64(1)
+
+	p, err := db.query(ctx, id)
+	fmt.Println(p, err)
+
+	products, err := aside.NewCache(b, aside.CacheOptions[int64, Product]{Name: "product", TTL: ttl.Hot()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer products.Close(ctx)
+
+	p, err = products.Get(ctx, id, db.query)
+	fmt.Println(p, err)
+	fmt.Println(products.Get(ctx, id, db.query))
+	// Output:
+	// query 1
+	// {tea 300} <nil>
+	// query 1
+	// {tea 300} <nil>
+	// {tea 300} <nil>
+}
+
+func ExampleCache_Get_absent() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products := db.products
+
+	for range 2 {
+		_, err := products.Get(ctx, 404, db.query)
+		if errors.Is(err, sql.ErrNoRows) { // or aside.ErrNotFound
+			fmt.Println("no such product")
+		}
+	}
+	// Output:
+	// query 404
+	// no such product
+	// no such product
+}
+
+func ExampleCache_GetMany() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products := db.products
+	_, _ = products.Get(ctx, 1, db.query)
+
+	found, err := products.GetMany(ctx, []int64{1, 2, 404}, func(_ context.Context, missing []int64) (map[int64]Product, error) {
+		fmt.Println("query", missing)
+		return map[int64]Product{2: db.rows[2]}, nil // leave absent rows out
+	})
+	fmt.Println(found, err)
+	// Output:
+	// query 1
+	// query [2 404]
+	// map[1:{tea 300} 2:{jam 450}] <nil>
+}
+
+func ExampleWrite() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products, id := db.products, int64(1)
+	fmt.Println(products.Get(ctx, id, db.query))
+
+	err := aside.Write(ctx, func(ctx context.Context) error {
+		if err := products.Delete(ctx, id); err != nil { // before the commit
+			return err
+		}
+		return db.setPrice(ctx, id, 350) // the commit
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(products.Get(ctx, id, db.query))
+	// Output:
+	// query 1
+	// {tea 300} <nil>
+	// query 1
+	// {tea 350} <nil>
+}
+
+func ExampleCache_Delete() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products, id := db.products, int64(1)
+	db.backend.SetError(errors.New("connection refused"))
+
+	if err := db.setPrice(ctx, id, 350); err != nil {
+		log.Fatal(err)
+	}
+	if err := products.Delete(ctx, id); errors.Is(err, aside.ErrPending) {
+		fmt.Println("saved; the cache will catch up")
+	}
+
+	db.backend.SetError(nil)
+	fmt.Println(products.Flush(ctx))
+	// Output:
+	// saved; the cache will catch up
+	// <nil>
+}
+
+func ExampleCache_DeleteTag() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	b := db.backend
+
+	type page struct {
+		Category string
+		Number   int
+	}
+	pages, err := aside.NewCache(b, aside.CacheOptions[page, []Product]{
+		Name: "page",
+		TTL:  ttl.For(time.Hour),
+		Tags: func(p page) []string { return []string{"category:" + p.Category} },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pages.Close(ctx)
+
+	_, _ = pages.Get(ctx, page{"pantry", 0}, func(context.Context, page) ([]Product, error) { return []Product{db.rows[1]}, nil })
+	fmt.Println(pages.DeleteTag(ctx, "category:pantry"))
+	fmt.Println(pages.Peek(ctx, page{"pantry", 0}))
+	// Output:
+	// <nil>
+	// [] bestby: nothing is cached
+}
+
+func ExampleStore() {
+	ctx := context.Background()
+	b, _ := memory.New()
+	defer b.Close()
+
+	codes, err := aside.NewStore(b, aside.StoreOptions[string, string]{Name: "code", TTL: ttl.Captcha()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(codes.Set(ctx, "recipient", "493817"))
+	fmt.Println(codes.Take(ctx, "recipient"))
+	_, err = codes.Take(ctx, "recipient")
+	fmt.Println(errors.Is(err, aside.ErrNotFound))
+	// Output:
+	// <nil>
+	// 493817 <nil>
+	// true
+}
