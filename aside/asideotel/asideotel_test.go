@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"log/slog"
 	"slices"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
@@ -24,22 +22,6 @@ import (
 	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/ttl"
 )
-
-func ExampleNew() {
-	b, _ := memory.New()
-	defer b.Close()
-
-	observer, err := asideotel.New(otel.GetMeterProvider(), otel.GetTracerProvider())
-	if err != nil {
-		log.Fatal(err)
-	}
-	names, err := aside.NewCache(b, aside.CacheOptions[int, string]{Name: "name", TTL: ttl.Hot(), Observer: observer})
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(names.Close(context.Background()))
-	// Output: <nil>
-}
 
 func TestMetricsAndSpans(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
