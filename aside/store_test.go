@@ -144,16 +144,23 @@ func TestASessionSlidesToItsLimitAndItsTagWithIt(t *testing.T) {
 	})
 }
 
-// meddling calls meddle before each Apply, with its number.
+// meddling calls meddle before each request, with its number.
 type meddling struct {
 	backend.Backend
-	applies int
-	meddle  func(n int) error
+	requests, applies int
+	meddle            func(n int) error
+}
+
+func (m *meddling) Get(ctx context.Context, keys []string, results []backend.Result) {
+	m.requests++
+	if results[0].Err = m.meddle(m.requests); results[0].Err == nil {
+		m.Backend.Get(ctx, keys, results)
+	}
 }
 
 func (m *meddling) Apply(ctx context.Context, ops []backend.Op) []error {
-	m.applies++
-	if err := m.meddle(m.applies); err != nil {
+	m.requests, m.applies = m.requests+1, m.applies+1
+	if err := m.meddle(m.requests); err != nil {
 		return []error{err}
 	}
 	return m.Backend.Apply(ctx, ops)
@@ -169,7 +176,7 @@ func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 			"DeleteTag": func(string) error { return cmp.Or(other.DeleteTag(ctx, "user 1"), other.Set(ctx, "new login", 100)) },
 		} {
 			for name := range onExisting(ctx, other, "") {
-				for step := 1; step <= 2; step++ {
+				for step := 1; step <= 4; step++ {
 					key := fmt.Sprint(way, name, step)
 					raced := &meddling{Backend: b}
 					raced.meddle = func(n int) error {
@@ -184,10 +191,10 @@ func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 					if err := onExisting(ctx, st, key)[name](); err != nil {
 						is(t, err, aside.ErrNotFound)
 					}
-					if raced.applies >= step {
+					if raced.requests >= step {
 						wantStored(t, other, key, 0)
 						wantStored(t, other, key+" renamed", 0)
-					} else if step == 1 && name != "Deadline" {
+					} else if raced.applies == 0 && name != "Deadline" {
 						t.Errorf("%s wrote nothing", name)
 					}
 				}
@@ -200,7 +207,7 @@ func TestARenameThatDiesLeavesTheSessionUnderExactlyOneKey(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		ctx, b := t.Context(), s.Open()
 		st := storeOn(t, s, b, storeOptions{})
-		for last := range 5 {
+		for last := range 8 {
 			from, to := fmt.Sprint("from", last), fmt.Sprint("to", last)
 			check(t, st.Set(ctx, from, 1))
 			err := storeOn(t, s, &meddling{Backend: b, meddle: func(n int) error {
@@ -214,7 +221,7 @@ func TestARenameThatDiesLeavesTheSessionUnderExactlyOneKey(t *testing.T) {
 			}
 			wantStored(t, st, to, 0)
 			wantStored(t, st, from, 1)
-			equal(t, "it committed", err == nil, last >= 2)
+			equal(t, "it committed", err == nil, last >= 3)
 		}
 	})
 }
