@@ -45,7 +45,7 @@ var (
 	ErrPending = cache.ErrPending
 
 	// ErrLost accompanies ErrPending when invalidations will not be retried:
-	// 250,000 were owed already, or the Cache was closed.
+	// 250,000 were owed already, or the Cache or its backend was closed.
 	ErrLost = cache.ErrLost
 
 	// ErrCycle means that a loader read its own key, directly or through others.
@@ -59,7 +59,7 @@ var (
 // returns its error.
 //
 // Given change's context, [Cache.Delete] and [Cache.DeleteTag] take effect at once
-// and last until the outermost Write returns, so they may come before the commit.
+// and last until the outermost Write returns, so call them before the commit.
 // If the process dies, or change fails or panics, they last about five seconds
 // more. They do not report an outage: what is owed shows in the log, in
 // [Cache.Stats] and in [Cache.Flush].

@@ -118,8 +118,8 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (V, error) {
 }
 
 // Delete invalidates keys in every process, along with loads that are under way.
-// Call it after the commit, or anywhere inside [Write]. It is sent even if ctx has
-// already ended. If it does not land, the error matches [ErrPending].
+// Call it before the commit inside [Write], or else after the commit. It is sent even
+// if ctx has already ended. If it does not land, the error matches [ErrPending].
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	names, err := c.serverKeys(keys)
 	return cmp.Or(c.core.Delete(ctx, names), err)

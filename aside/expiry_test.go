@@ -108,6 +108,22 @@ func TestADeadlineCountsFromTheStartOfTheLoad(t *testing.T) {
 	})
 }
 
+func TestACallerWhoComesAfterTheDeadlineDoesNotShareAnEarlierLoad(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		c := newCache(t, s, options{TTL: ttl.Daily(0, 0, 0, time.UTC)})
+		time.Sleep(day - 2*time.Second)
+		today := func(context.Context, string) (string, error) {
+			defer time.Sleep(20 * time.Second)
+			return time.Now().UTC().Weekday().String(), nil
+		}
+		together(2, func(i int) {
+			time.Sleep(time.Duration(i) * 10 * time.Second)
+			got, _ := c.Get(t.Context(), "report", today)
+			equal(t, "the report's day", got, []string{"Saturday", "Sunday"}[i])
+		})
+	})
+}
+
 func TestHowLongAnAbsenceLasts(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		for lasts, o := range map[time.Duration]options{

@@ -3,10 +3,15 @@ package aside_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 )
@@ -136,5 +141,59 @@ func TestOverflowAndCloseReportWhatIsLost(t *testing.T) {
 		err := c.Close(ctx)
 		is(t, err, aside.ErrPending, aside.ErrLost)
 		says(t, err, "250007")
+	})
+}
+
+func TestCloseDoesNotWaitForAClosedBackend(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		c := newCache(t, s, options{})
+		check(t, s.Open().(io.Closer).Close())
+		is(t, c.Delete(t.Context(), "a"), aside.ErrPending)
+		is(t, c.Close(context.Background()), aside.ErrLost)
+	})
+}
+
+// choosy has a timeout, and fails the reads of one key.
+type choosy struct {
+	backend.Backend
+	bad string
+}
+
+func (choosy) Timeout() time.Duration { return 250 * time.Millisecond }
+
+func (c choosy) Get(ctx context.Context, keys []string, results []backend.Result) {
+	if c.Backend.Get(ctx, keys, results); slices.Contains(keys, c.bad) {
+		results[slices.Index(keys, c.bad)].Err = os.ErrDeadlineExceeded
+	}
+}
+
+func TestOneKeyThatNeverArrivesDoesNotKeepTheBreakerOpen(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, c := &database{}, cacheOn(t, s, choosy{s.Open(), s.Namespace + ":row:huge"}, options{})
+		db.wantRow(t, c, "huge", "huge")
+		time.Sleep(time.Millisecond)
+		equal(t, "another key is cached", db.cached(t, c, "small"), true)
+	})
+}
+
+func TestAServerThatPausesWritesLeavesTheDatabaseItsShare(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	c := newCache(t, backends.At(t, "redis", server.Addr), options{Tags: tagAll})
+	server.Do("client", "pause", 60_000, "write")
+	defer server.Do("client", "unpause")
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+	defer cancel()
+	check(t, errOf(c.Get(ctx, "a", (&database{}).load)))
+}
+
+func TestWhenLeasesAreRefusedAKeyLoadsOneAtATime(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, c := &database{}, cacheOn(t, s, backends.Owned(memory.New(memory.WithMaxBytes(1)))(t), options{})
+		together(40, func(i int) {
+			time.Sleep(time.Duration(i) * time.Millisecond)
+			equal(t, "Get", errOf(c.Get(t.Context(), "a", db.slow(time.Second))), nil)
+		})
+		db.wantQueries(t, 2)
 	})
 }

@@ -166,6 +166,11 @@ func (m *meddling) Apply(ctx context.Context, ops []backend.Op) []error {
 	return m.Backend.Apply(ctx, ops)
 }
 
+// dying fails every request after the last.
+func dying(b backend.Backend, last int) backend.Backend {
+	return &meddling{Backend: b, meddle: func(n int) error { return map[bool]error{true: errDatabase}[n > last] }}
+}
+
 func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		ctx, b := t.Context(), s.Open()
@@ -210,19 +215,32 @@ func TestARenameThatDiesLeavesTheSessionUnderExactlyOneKey(t *testing.T) {
 		for last := range 8 {
 			from, to := fmt.Sprint("from", last), fmt.Sprint("to", last)
 			check(t, st.Set(ctx, from, 1))
-			err := storeOn(t, s, &meddling{Backend: b, meddle: func(n int) error {
-				if n > last {
-					return errDatabase
-				}
-				return nil
-			}}, storeOptions{}).Rename(ctx, from, to)
+			err := storeOn(t, s, dying(b, last), storeOptions{}).Rename(ctx, from, to)
 			if err == nil {
 				from, to = to, from
 			}
 			wantStored(t, st, to, 0)
 			wantStored(t, st, from, 1)
-			equal(t, "it committed", err == nil, last >= 3)
+			if equal(t, "it committed", err == nil, last >= 3); err != nil {
+				check(t, st.Rename(ctx, from, to))
+				wantStored(t, st, to, 1)
+			}
 		}
+	})
+}
+
+func TestOfTwoRenamesOfOneSessionOnlyOneIsEverLive(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		ctx, b := t.Context(), s.Open()
+		st := storeOn(t, s, b, storeOptions{})
+		check(t, st.Set(ctx, "from", 1))
+		dyingAfter := func(last int) *store {
+			return storeOn(t, s, dying(b, last), storeOptions{})
+		}
+		is(t, dyingAfter(2).Rename(ctx, "from", "loser"), aside.ErrUnavailable)
+		check(t, dyingAfter(3).Rename(ctx, "from", "winner"))
+		wantStored(t, st, "loser", 0)
+		wantStored(t, st, "winner", 1)
 	})
 }
 

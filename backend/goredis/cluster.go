@@ -69,7 +69,7 @@ func (c *cluster) subscribe(ctx context.Context, topics ...string) (*redis.PubSu
 	if err := subscription.Ping(ctx); err != nil {
 		return nil, errors.Join(err, subscription.Close())
 	}
-	_ = subscription.Subscribe(ctx, topics...) // a failure shows in Receive
+	_ = subscription.Subscribe(ctx, topics...) // a failure shows as a missing confirmation
 	return subscription, nil
 }
 

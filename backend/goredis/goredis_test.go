@@ -1,8 +1,11 @@
 package goredis_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -183,5 +186,29 @@ func TestWatchEndsWhenItsLinkIsCutOrSilent(t *testing.T) {
 		if err := b.(backend.Watcher).Watch(t.Context(), []string{"topic"}, alive); err == nil {
 			t.Error("Watch ended without an error")
 		}
+	}
+}
+
+// deaf loses SUBSCRIBE, and nothing else.
+type deaf struct{ net.Conn }
+
+func (d deaf) Write(data []byte) (int, error) {
+	if bytes.Contains(data, []byte("subscribe")) {
+		return len(data), nil
+	}
+	return d.Conn.Write(data)
+}
+
+func TestWatchVouchesForNothingUntilItIsSubscribed(t *testing.T) {
+	t.Parallel()
+	options, alive := at(testserver.Redis(t)), make(heartbeats, 1)
+	options.Dialer = func(_ context.Context, network, addr string) (net.Conn, error) {
+		conn, err := net.Dial(network, addr)
+		return deaf{conn}, err
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	if err := open(t, options).(backend.Watcher).Watch(ctx, []string{"topic"}, alive); len(alive) > 0 {
+		t.Errorf("it vouched, and ended with %v", err)
 	}
 }

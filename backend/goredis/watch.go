@@ -3,10 +3,10 @@ package goredis
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/coalesce"
@@ -17,79 +17,95 @@ const (
 	pongTimeout = 3 * backend.Heartbeat
 )
 
-// Watch implements [backend.Watcher] with publish and subscribe.
-func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
-	if coalesce.Context(b.mux).Err() != nil {
-		return backend.ErrClosed
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(coalesce.Context(b.mux), func() { cancel(backend.ErrClosed) })()
-
-	subscription, err := b.subscribe(ctx, topics...)
-	if err != nil {
-		return err
-	}
-	w := watch{subscription: subscription, pinged: make(chan time.Time, 1), answered: make(chan struct{}, 1)}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return w.ping(ctx) })
-	group.Go(func() error { return w.receive(ctx, l) })
-	<-ctx.Done()
-	_ = subscription.Close() // only this interrupts Receive
-	_ = group.Wait()
-	return context.Cause(ctx)
-}
-
-// watch has one ping in flight at a time. Its pong comes after everything that
+// A watch has one ping in flight at a time. Its pong comes after everything that
 // was published before it was sent. The client's own health check never waits
 // for a pong, and hides reconnects.
 type watch struct {
-	subscription *redis.PubSub
-	pinged       chan time.Time
-	answered     chan struct{}
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	received chan any
+	pings    chan struct{}
 }
 
-func (w watch) ping(ctx context.Context) error {
+// Watch implements [backend.Watcher] with publish and subscribe.
+func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
+	w, tasks := watch{received: make(chan any, 64), pings: make(chan struct{}, 1)}, coalesce.Tasks(b.mux)
+	w.ctx, w.end = context.WithCancelCause(ctx)
+	defer w.end(nil)
+	defer context.AfterFunc(tasks.Context(), func() { w.end(backend.ErrClosed) })()
+
+	// The client cannot be interrupted, so its I/O is on other goroutines.
+	tasks.Go(func() {
+		if subscription, err := b.subscribe(w.ctx, topics...); err != nil {
+			w.end(err)
+		} else {
+			w.converse(subscription)
+		}
+	})
+	return w.listen(len(topics), l)
+}
+
+func (w watch) converse(subscription *redis.PubSub) {
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
+	defer subscription.Close() // only this interrupts Receive
+	receiving.Go(func() {
+		for w.ctx.Err() == nil {
+			received, err := subscription.Receive(w.ctx)
+			if err != nil {
+				w.end(err)
+				return
+			}
+			select {
+			case w.received <- received:
+			case <-w.ctx.Done():
+			}
+		}
+	})
 	for {
-		sent := time.Now()
-		w.pinged <- sent
-		if err := w.subscription.Ping(ctx, ownPing); err != nil {
-			return err
-		}
 		select {
-		case <-w.answered:
-		case <-time.After(pongTimeout):
-			return errors.New("goredis: the subscription went silent")
-		case <-ctx.Done():
-			return nil
-		}
-		select {
-		case <-time.After(time.Until(sent.Add(backend.Heartbeat * 9 / 10))):
-		case <-ctx.Done():
-			return nil
+		case <-w.pings:
+			if err := subscription.Ping(w.ctx, ownPing); err != nil {
+				w.end(err)
+			}
+		case <-w.ctx.Done():
+			return
 		}
 	}
 }
 
-func (w watch) receive(ctx context.Context, l backend.Listener) error {
-	vouched := false
-	for {
-		received, err := w.subscription.Receive(ctx)
-		if err != nil {
-			return err
-		}
-		switch received := received.(type) {
-		case *redis.Message:
-			l.Announced(received.Payload)
-		case *redis.Subscription:
-			if vouched {
-				return errors.New("goredis: the subscription was interrupted")
+// listen pings only once each topic is confirmed: after a failed SUBSCRIBE the
+// client reconnects, and would answer pings while it hears nothing.
+func (w watch) listen(unconfirmed int, l backend.Listener) error {
+	var pinged time.Time
+	var due <-chan time.Time
+	for silence := time.After(4 * pongTimeout); ; {
+		select {
+		case <-w.ctx.Done():
+			return context.Cause(w.ctx)
+		case <-silence:
+			return errors.New("goredis: the subscription went silent")
+		case <-due:
+			pinged, silence = time.Now(), time.After(pongTimeout)
+			select {
+			case w.pings <- struct{}{}:
+			default: // one is waiting to be sent
 			}
-		case *redis.Pong:
-			if received.Payload == ownPing {
-				vouched = true
-				l.Alive(<-w.pinged)
-				w.answered <- struct{}{}
+		case received := <-w.received:
+			switch received := received.(type) {
+			case *redis.Message:
+				l.Announced(received.Payload)
+			case *redis.Subscription:
+				if unconfirmed--; unconfirmed < 0 {
+					return errors.New("goredis: the subscription was interrupted")
+				} else if unconfirmed == 0 {
+					due = time.After(0)
+				}
+			case *redis.Pong:
+				if received.Payload == ownPing {
+					l.Alive(pinged)
+					due, silence = time.After(time.Until(pinged.Add(backend.Heartbeat*9/10))), nil
+				}
 			}
 		}
 	}

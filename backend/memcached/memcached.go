@@ -50,9 +50,10 @@ func WithSelector(selector memcache.ServerSelector) Option {
 // New returns a backend over client, which stays the application's to close.
 // It does no I/O, and so succeeds while the servers are down.
 //
-// The backend uses no more connections to a server than client.MaxIdleConns.
-// If that is unset, New raises it from 2 to 64, so call New before other
-// goroutines use the client.
+// The backend uses up to client.MaxIdleConns connections to a server, and at least
+// three. If that is unset, New raises it from 2 to 64, and likewise an unset
+// client.Timeout to that of [WithTimeout]. So call New before other goroutines use
+// the client.
 func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	if client == nil {
 		return nil, errors.New("memcached: the client is nil")
@@ -73,6 +74,9 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 
 	if client.MaxIdleConns <= 0 {
 		client.MaxIdleConns = connections
+	}
+	if client.Timeout == 0 && s.timeout > memcache.DefaultTimeout {
+		client.Timeout = s.timeout
 	}
 	budget := min(client.MaxIdleConns, connections)
 	limits := coalesce.Limits{ReadLanes: max(1, budget/4), WriteLanes: max(1, budget/2), WriteBatch: 1}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,8 +18,7 @@ import (
 )
 
 func open(t *testing.T, client *memcache.Client) backend.Backend {
-	backends.Owned(client, nil)(t).Timeout = backends.Patient
-	return backends.Owned(memcached.New(client, memcached.WithTimeout(backends.Patient)))(t)
+	return backends.Owned(memcached.New(backends.Owned(client, nil)(t), memcached.WithTimeout(backends.Patient)))(t)
 }
 
 func consistent(t *testing.T, addrs ...string) *memcache.Client {
@@ -79,7 +79,7 @@ func TestANewServerTakesItsShareAndPlacementNeverChanges(t *testing.T) {
 	}
 }
 
-func TestTheFirstReadAfterARestartSucceeds(t *testing.T) {
+func TestARestartCostsNoReadAndOneWrite(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartMemcached(t)
 	b := open(t, memcache.New(server.Addr))
@@ -88,6 +88,15 @@ func TestTheFirstReadAfterARestartSucceeds(t *testing.T) {
 	server.Start()
 	if _, results := read(t, b, 1); results[0].Err != nil {
 		t.Error(results[0].Err)
+	}
+
+	deletes := slices.Repeat([]backend.Op{{Key: "k", Delete: true}}, 100)
+	b.Apply(t.Context(), deletes)
+	server.Stop()
+	server.Start()
+	b.Apply(t.Context(), deletes[:1]) // a write is never sent again
+	if err := errors.Join(b.Apply(t.Context(), deletes)...); err != nil {
+		t.Error(err)
 	}
 }
 

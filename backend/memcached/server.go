@@ -25,9 +25,7 @@ type server struct {
 }
 
 func (s server) Read(ctx context.Context, keys []string, results []backend.Result) {
-	if brokenConnection(s.fetch(keys, results)) && ctx.Err() == nil {
-		// After a restart, every idle connection would fail once. The client stays usable.
-		_ = s.client.Close()
+	if s.dropIdleAfter(s.fetch(keys, results)) && ctx.Err() == nil {
 		_ = s.fetch(keys, results) // the results keep the error
 	}
 }
@@ -55,16 +53,23 @@ func resultOf(item *memcache.Item, err error) backend.Result {
 	return backend.Result{Err: err}
 }
 
-func brokenConnection(err error) bool {
+// dropIdleAfter reports whether err is a broken connection. After a restart every
+// idle one would fail once, so it closes them; the client stays usable.
+func (s server) dropIdleAfter(err error) (broken bool) {
+	broken = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Op != "dial" && !op.Timeout()
+		broken = op.Op != "dial" && !op.Timeout()
 	}
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if broken {
+		_ = s.client.Close()
+	}
+	return broken
 }
 
 func (s server) Write(ctx context.Context, ops []backend.Op, errs []error) {
 	for i := range ops {
 		errs[i] = explain(s.apply(ctx, &ops[i]))
+		s.dropIdleAfter(errs[i])
 	}
 }
 

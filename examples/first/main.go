@@ -34,8 +34,11 @@ func main() {
 	fmt.Println(prices.Get(ctx, "tea", query)) // hits: 3
 
 	err = aside.Write(ctx, func(ctx context.Context) error {
-		table["tea"] = 4 // your transaction, commit included
-		return prices.Delete(ctx, "tea")
+		if err := prices.Delete(ctx, "tea"); err != nil { // lasts until Write returns
+			return err
+		}
+		table["tea"] = 4 // your commit
+		return nil
 	})
 	if err != nil {
 		log.Fatal(err)

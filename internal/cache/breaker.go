@@ -8,17 +8,24 @@ import (
 	"github.com/bestby-go/bestby/internal/task"
 )
 
-const retryEvery = 100 * time.Millisecond
+const (
+	retryEvery    = 100 * time.Millisecond
+	maxProbeTries = 10_000
+
+	// minLeaseShare keeps a very hasty caller from making its load unstorable.
+	minLeaseShare = 25 * time.Millisecond
+)
 
 // tripped reports whether reads and fills of key skip the backend. One that
 // never waits needs no breaker.
 func (c *Cache) tripped(key string) bool { return c.Down(key) && c.Backend.Timeout() > 0 }
 
-// backendShare leaves half of a short deadline to the database.
-func (c *Cache) backendShare(ctx context.Context) (context.Context, context.CancelFunc) {
-	if deadline, ok := ctx.Deadline(); ok {
-		if left := time.Until(deadline); left < 2*c.Backend.Timeout() {
-			return context.WithTimeout(ctx, left/2)
+// backendShare limits ctx so that the database gets half of a caller's short
+// deadline.
+func (c *Cache) backendShare(ctx, caller context.Context, least time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := caller.Deadline(); ok {
+		if share := max(least, time.Until(deadline)/2); share < c.Backend.Timeout() {
+			return context.WithTimeout(ctx, share)
 		}
 	}
 	return ctx, func() {}
@@ -38,7 +45,7 @@ func (c *Cache) noteRead(ctx context.Context, key string, err error) {
 	}
 }
 
-// probe reads key in the background until its shard answers, so that no caller
+// probe asks key's shard in the background until it answers, so that no caller
 // pays for finding out.
 func (c *Cache) probe(shard, key string) {
 	if c.Backend.Timeout() == 0 {
@@ -48,7 +55,7 @@ func (c *Cache) probe(shard, key string) {
 		return
 	}
 	c.Tasks.Go(func() {
-		ctx := c.Tasks.Context()
+		ctx, key := c.Tasks.Context(), c.emptyKeyOn(shard, key)
 		for result := make([]backend.Result, 1); ; {
 			c.Backend.Get(ctx, []string{key}, result)
 			// After a failover the key has moved, and says nothing more of this shard.
@@ -66,4 +73,15 @@ func (c *Cache) probe(shard, key string) {
 		c.probes.Delete(shard)
 		c.EndOutage(shard)
 	})
+}
+
+// emptyKeyOn finds a key to probe with. The one that failed might hold a value so
+// large that it never arrives in time.
+func (c *Cache) emptyKeyOn(shard, otherwise string) string {
+	for n := range maxProbeTries {
+		if key := c.Space.Probe(n); c.Backend.Shard(key) == shard {
+			return key
+		}
+	}
+	return otherwise
 }

@@ -33,14 +33,16 @@ type flight struct {
 //  3. A caller arrives here, joins f, and gets the old row.
 //
 // So f must have begun after the caller did, or else the caller must have seen
-// f's lease still in force, which a delete would have removed.
+// f's lease still in force, which a delete would have removed, and have come
+// before the answer's deadline.
 func (f *flight) freshFor(r *Read, it *Item) bool {
-	return f.begun > r.start || f.token != 0 && f.token == it.leaseSeen()
+	return f.begun > r.start || f.token != 0 && f.token == it.leaseSeen() && (f.answer.deadline == 0 || r.at < f.answer.deadline)
 }
 
 // Load answers the items that did not hit, and starts to refresh those that are
 // due. It returns when all are answered or have ctx's error.
 func (c *Cache) Load(ctx context.Context, scope *Scope, r *Read, load Loader) {
+	r.at = entry.Now()
 	var wanted, aging []*Item
 	for i := range r.Items {
 		if it := &r.Items[i]; !it.Hit() {

@@ -90,7 +90,8 @@ func (j *job) sort(flights []*flight, waited time.Duration) (ready, waiting []*f
 		if f.state == leased && (j.mode == nested || waited > j.LoadTimeout+leaseTime || !f.worthAwaiting()) {
 			f.state = held
 		}
-		if earlier := j.unfenced[f.Key]; earlier != nil && j.mode == shared && !f.state.fenced() {
+		// If the earlier one was refused a lease, as by a full server, so would f be.
+		if earlier := j.unfenced[f.Key]; earlier != nil && j.mode == shared && (!f.state.fenced() || earlier.state.fenced()) {
 			waiting, wake = append(waiting, f), earlier.done
 		} else if f.state == leased {
 			waiting = append(waiting, f)

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,8 +28,10 @@ type lease struct {
 // outrun. A flight whose lease fails otherwise is loaded without one: a token
 // whose outcome is unknown is never used.
 func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
-	tags := j.tagsOf(flights)
-	var ops []backend.Op
+	ctx, cancel := j.backendShare(j.Tasks.Context(), j.ctx, minLeaseShare)
+	defer cancel()
+	tags := j.tagsOf(ctx, flights)
+	var ops, doubtful []backend.Op
 	for _, f := range flights {
 		if !f.state.fenced() {
 			continue
@@ -48,13 +51,17 @@ func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
 		}
 	}
 
-	errs := j.write(j.Tasks.Context(), ops)
+	errs := j.write(ctx, ops)
 	for _, f := range flights {
 		var err error
 		if f.lease != nil {
-			if err, errs = errs[0], errs[1:]; err != nil {
-				f.lease = nil
-			}
+			err, errs = errs[0], errs[1:]
+		}
+		if errors.Is(err, keyspace.ErrUnavailable) && !errors.Is(err, backend.ErrFull) {
+			doubtful = append(doubtful, f.lease.Remove(f.Key))
+		}
+		if err != nil {
+			f.lease = nil
 		}
 		if errors.Is(err, backend.ErrConflict) || f.lease == nil && j.mode == refreshing {
 			outrun = append(outrun, f)
@@ -62,11 +69,14 @@ func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
 			own = append(own, f)
 		}
 	}
+	if doubtful != nil { // if they landed, others would wait for them in vain
+		j.Tasks.Go(func() { j.Apply(j.Tasks.Context(), doubtful...) })
+	}
 	return own, outrun
 }
 
 // tagsOf gives a version to each tag of flights, before their load begins.
-func (j *job) tagsOf(flights []*flight) map[string]keyspace.Ensured {
+func (j *job) tagsOf(ctx context.Context, flights []*flight) map[string]keyspace.Ensured {
 	var tags map[string]keyspace.Ensured
 	var names []string
 	var slots []keyspace.Slot
@@ -85,7 +95,7 @@ func (j *job) tagsOf(flights []*flight) map[string]keyspace.Ensured {
 	}
 	now := time.Now()
 	until := max(entry.At(j.Policy.Deadline(now)).Plus(entry.Span(j.Policy.StaleIfError())), entry.At(now.Add(leaseTime)))
-	for i, tag := range j.EnsureTags(j.Tasks.Context(), names, slots, until) {
+	for i, tag := range j.EnsureTags(ctx, names, slots, func(string) entry.Millis { return until }) {
 		tags[names[i]] = tag
 	}
 	return tags
@@ -129,15 +139,17 @@ func (j *job) replaceLeases(flights []*flight, with func(int, *flight) *entry.En
 
 // extendTags makes tags outlast entries. If it fails, those only miss early.
 func (j *job) extendTags(flights []*flight, entries []*entry.Entry) {
-	var names []string
-	var until entry.Millis
+	until := map[string]entry.Millis{}
 	for i, e := range entries {
 		if f := flights[i]; e != nil && e.UsefulUntil() > f.lease.tagsUntil {
-			names, until = append(names, f.Tags...), max(until, e.UsefulUntil())
+			for _, tag := range f.Tags {
+				until[tag] = max(until[tag], e.UsefulUntil())
+			}
 		}
 	}
-	slices.Sort(names)
-	j.EnsureTags(j.Tasks.Context(), slices.Compact(names), nil, until)
+	if len(until) > 0 {
+		j.EnsureTags(j.Tasks.Context(), slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
+	}
 }
 
 // write applies the ops of a load. Their failure costs only a later miss.

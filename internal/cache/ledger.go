@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
@@ -84,27 +85,34 @@ func (c *Cache) owe(targets []target, cause error) error {
 	if lost == 0 {
 		return ErrPending
 	}
-	c.Report.Count(report.Lost, lost)
-	c.Report.Warn("invalidations are lost, so old values may be served until they expire", cause)
-	return lossOf(lost, "the queue is full or closed")
+	c.reportLoss(lost, cause)
+	return lossOf(lost)
 }
 
-func lossOf(n int, why string) error {
-	return fmt.Errorf("%w (%d, as %s): %w", ErrLost, n, why, ErrPending)
+func (c *Cache) reportLoss(n int, cause error) {
+	if n > 0 {
+		c.Report.Count(report.Lost, n)
+		c.Report.Warn("invalidations are lost, so old values may be served until they expire", cause)
+	}
+}
+
+func lossOf(n int) error {
+	return fmt.Errorf("%w (%d, to a full queue or to Close): %w", ErrLost, n, ErrPending)
 }
 
 // repay runs while anything is owed.
 func (c *Cache) repay() {
 	for ctx := c.Tasks.Context(); ctx.Err() == nil; {
 		targets, serial := c.ledger.sample()
-		paid, settled := c.strike(targets, c.send(ctx, targets, edit{}), serial)
+		paid, lost, settled := c.strike(targets, c.send(ctx, targets, edit{}), serial)
 		c.Report.Count(report.Delivered, paid)
+		c.reportLoss(lost, backend.ErrClosed)
 		if settled != nil {
-			c.Report.Log(slog.LevelInfo, "all owed invalidations are delivered")
+			c.Report.Log(slog.LevelInfo, "nothing more is owed")
 			close(settled)
 			return
 		}
-		if paid == 0 {
+		if paid+lost == 0 {
 			task.Sleep(ctx, retryEvery)
 		}
 	}
@@ -122,23 +130,29 @@ func (l *ledger) sample() (targets []target, serial uint64) {
 	return targets, l.serial
 }
 
-// strike removes the debts that were paid. If none is left, it returns the
-// channel to close.
-func (c *Cache) strike(targets []target, errs []error, serial uint64) (paid int, settled chan struct{}) {
+// strike removes the debts that were paid, or never can be. If none is left, it
+// returns the channel to close.
+func (c *Cache) strike(targets []target, errs []error, serial uint64) (paid, lost int, settled chan struct{}) {
 	l := &c.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, t := range targets {
-		if errs[i] == nil && l.debts[t.key].serial <= serial {
-			delete(l.debts, t.key)
+		switch {
+		case errs[i] == nil && l.debts[t.key].serial <= serial:
 			paid++
+		case errors.Is(errs[i], backend.ErrClosed):
+			lost++
+		default:
+			continue
 		}
+		delete(l.debts, t.key)
 	}
-	c.group.debts.Add(int64(-paid))
+	l.lost += lost
+	c.group.debts.Add(int64(-paid - lost))
 	if len(l.debts) == 0 {
 		l.debts, settled = nil, l.settled
 	}
-	return paid, settled
+	return paid, lost, settled
 }
 
 // Flush waits until nothing is owed.
@@ -149,7 +163,7 @@ func (c *Cache) Flush(ctx context.Context) error {
 	if err := c.awaitSettled(ctx); err != nil {
 		return err
 	}
-	return c.ledger.takeLoss("the queue was full")
+	return c.ledger.takeLoss()
 }
 
 func (c *Cache) awaitSettled(ctx context.Context) error {
@@ -173,11 +187,11 @@ func (c *Cache) awaitSettled(ctx context.Context) error {
 	return nil
 }
 
-func (l *ledger) takeLoss(why string) (err error) {
+func (l *ledger) takeLoss() (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lost > 0 {
-		err, l.lost = lossOf(l.lost, why), 0
+		err, l.lost = lossOf(l.lost), 0
 	}
 	return err
 }
@@ -189,10 +203,7 @@ func (c *Cache) writeOff() error {
 	left := len(l.debts)
 	l.debts, l.lost = nil, l.lost+left
 	l.mu.Unlock()
-	if left > 0 {
-		c.group.debts.Add(int64(-left))
-		c.Report.Count(report.Lost, left)
-		c.Report.Log(slog.LevelError, "closed with invalidations owed, so old values may be served until they expire", "lost", left)
-	}
-	return l.takeLoss("the queue was full, or the Cache closed first")
+	c.group.debts.Add(int64(-left))
+	c.reportLoss(left, keyspace.ErrClosed)
+	return l.takeLoss()
 }

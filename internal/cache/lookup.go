@@ -30,7 +30,8 @@ func (it *Item) Reject() { it.state, it.Answer = missing, Answer{} }
 // Read is the state of one call.
 type Read struct {
 	Items []Item
-	start uint64 // the clock before the lookup
+	start uint64       // the clock before the lookup
+	at    entry.Millis // when it turned to loading
 
 	keys    []string
 	results []backend.Result
@@ -64,7 +65,7 @@ func (c *Cache) Lookup(ctx context.Context, scope *Scope, r *Read) (refresh bool
 		return false, nil
 	}
 	r.start = c.clock.Load()
-	share, cancel := c.backendShare(ctx)
+	share, cancel := c.backendShare(ctx, ctx, 0)
 	defer cancel()
 	c.observe(share, r, len(r.Items), func(i int) *Item { return &r.Items[i] })
 	for i := range r.Items {

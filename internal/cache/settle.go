@@ -17,7 +17,9 @@ func (j *job) settle(flights []*flight, loaded []Loaded, began time.Time) {
 		l := loaded[i]
 		f.Answer = Answer{Payload: l.Payload, Absent: l.Absent, Err: l.Err, Down: f.state == down}
 		if f.lease != nil && l.Err == nil {
-			entries[i] = j.entryFor(&l, f.lease, began)
+			if entries[i] = j.entryFor(&l, f.lease, began); entries[i] != nil && !l.Absent {
+				f.deadline = entries[i].Deadline
+			}
 		} else if f.lease != nil {
 			entries[i] = restored(f.lease)
 		}
@@ -30,7 +32,8 @@ func (j *job) settle(flights []*flight, loaded []Loaded, began time.Time) {
 		case f.Err != nil:
 			failed = append(failed, f)
 		case err == nil && entries[i] != nil:
-			f.Answer = j.answerFrom(entries[i])
+			stored := j.answerFrom(entries[i])
+			f.FreshUntil, f.StaleUntil = stored.FreshUntil, stored.StaleUntil
 		case errors.Is(err, backend.ErrTooLarge):
 			j.Report.Warn("a value is too large to cache", err)
 			fallthrough

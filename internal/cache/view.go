@@ -93,6 +93,8 @@ type Answer struct {
 
 	// Down is set if the backend could not be asked.
 	Down bool
+
+	deadline entry.Millis // of a value that was loaded under a lease
 }
 
 func (c *Cache) answerFrom(e *entry.Entry) Answer {

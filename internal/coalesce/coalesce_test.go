@@ -82,3 +82,18 @@ func TestALargeValueDoesNotStallSmallOnes(t *testing.T) {
 		}
 	})
 }
+
+func TestAQuietShardFreesItsLanesAndStillWorks(t *testing.T) {
+	onOneLane(t, time.Millisecond, func(m *Mux, get func(string) backend.Result) {
+		for range 2 {
+			err := get("k").Err
+			time.Sleep(2 * idleTime)
+			shard := m.shards[0]
+			shard.mu.Lock()
+			if lanes := len(shard.reads.lanes); err != nil || lanes > 0 {
+				t.Errorf("%v, and %d lanes", err, lanes)
+			}
+			shard.mu.Unlock()
+		}
+	})
+}

@@ -3,6 +3,7 @@ package coalesce
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -135,7 +136,7 @@ func (l *line[In, Out]) addLane() {
 	case len(l.lanes) < l.maxLanes:
 		n := &lane[In, Out]{wake: make(chan struct{}, 1)}
 		l.lanes = append(l.lanes, n)
-		l.shard.mux.lanes.Go(func() { l.serve(n) })
+		l.shard.mux.tasks.Go(func() { l.serve(n) })
 	}
 }
 
@@ -154,8 +155,10 @@ func (l *line[In, Out]) serve(n *lane[In, Out]) {
 		} else if !s.closed {
 			l.idle = append(l.idle, n)
 			s.mu.Unlock()
-			<-n.wake
-			s.mu.Lock()
+			_, wanted := <-n.wake
+			if s.mu.Lock(); !wanted {
+				return
+			}
 		}
 	}
 }
@@ -212,7 +215,7 @@ func (l *line[In, Out]) oldest() uint64 {
 	return born
 }
 
-// abandon fails every batch, and wakes the idle lanes to see why.
+// abandon fails every batch.
 func (l *line[In, Out]) abandon(unsent, sent error) {
 	for _, b := range l.queue {
 		b.finish(unsent)
@@ -223,8 +226,14 @@ func (l *line[In, Out]) abandon(unsent, sent error) {
 			n.sending = nil
 		}
 	}
+	l.queue = nil
+	l.retireIdle()
+}
+
+func (l *line[In, Out]) retireIdle() {
 	for _, n := range l.idle {
-		n.wake <- struct{}{}
+		close(n.wake)
 	}
-	l.queue, l.idle = nil, nil
+	l.lanes = slices.DeleteFunc(l.lanes, func(n *lane[In, Out]) bool { return slices.Contains(l.idle, n) })
+	l.idle = nil
 }

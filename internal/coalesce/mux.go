@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/task"
 )
 
 // DefaultTimeout is how long a silent server is waited for.
@@ -31,12 +32,10 @@ type Mux struct {
 	timeout time.Duration
 	large   largeKeys
 	shared  sync.Map
-
-	ctx   context.Context
-	stop  context.CancelFunc
-	lanes sync.WaitGroup
+	tasks   *task.Group
 
 	mu     sync.Mutex
+	closed bool
 	shards []*Shard
 }
 
@@ -45,9 +44,8 @@ func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
 	if timeout <= 0 {
 		return nil, fmt.Errorf("WithTimeout: %v is not positive", timeout)
 	}
-	m := &Mux{route: route, timeout: timeout}
+	m := &Mux{route: route, timeout: timeout, tasks: task.NewGroup()}
 	m.large.init()
-	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m, nil
 }
 
@@ -80,21 +78,21 @@ func (m *Mux) Timeout() time.Duration { return m.timeout }
 // Shared implements [backend.Backend].
 func (m *Mux) Shared() *sync.Map { return &m.shared }
 
-// Context ends when m closes. Like NewShard it is no method, because the drivers
-// embed a Mux and would export it.
-func Context(m *Mux) context.Context { return m.ctx }
+// Tasks returns the goroutines that Close stops. Like NewShard it is no method,
+// because the drivers embed a Mux and would export it.
+func Tasks(m *Mux) *task.Group { return m.tasks }
 
 // Close fails what is waiting and stops the backend's goroutines. The client
 // stays open.
 func (m *Mux) Close() error {
-	m.stop()
 	m.mu.Lock()
+	m.closed = true
 	shards := m.shards
 	m.mu.Unlock()
 	for _, shard := range shards {
 		shard.close()
 	}
-	m.lanes.Wait()
+	m.tasks.Stop()
 	return nil
 }
 

@@ -20,6 +20,7 @@ const (
 	// round trip of an earlier one.
 	ReadLanes = 16
 
+	idleTime        = time.Minute
 	ticksPerTimeout = 10
 	nothingWaits    = math.MaxUint64
 )
@@ -41,6 +42,7 @@ type Shard struct {
 	ctx    context.Context // of the batches since the last stall
 	cancel context.CancelFunc
 
+	reaper   *time.Timer
 	watchdog *time.Timer // nil while nothing waits
 	tick     uint64
 	answered uint64 // the tick of the last reply
@@ -57,10 +59,11 @@ func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 	s.bulk = line[string, backend.Result]{shard: s, send: read, maxLanes: max(1, limits.ReadLanes/4), maxBatch: MaxBatch}
 	s.writes = line[backend.Op, error]{shard: s, send: server.Write, maxLanes: limits.WriteLanes, maxBatch: limits.WriteBatch}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.reaper = time.AfterFunc(idleTime, s.retireLanes)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s.closed = m.ctx.Err() != nil
+	s.closed = m.closed
 	m.shards = append(m.shards, s)
 	return s
 }
@@ -83,13 +86,26 @@ func (s *Shard) checkProgress() {
 	s.watchdog = nil
 	oldest := min(s.reads.oldest(), s.bulk.oldest(), s.writes.oldest())
 	switch {
+	case s.closed:
 	case oldest == nothingWaits:
+		s.reaper.Reset(idleTime)
 	case s.tick-max(oldest, s.answered) < ticksPerTimeout:
 		s.startWatchdog()
 	default:
 		err := fmt.Errorf("%s did not answer within %v", s.name, s.mux.timeout)
 		s.abandon(err, err)
 		s.ctx, s.cancel = context.WithCancel(context.Background())
+	}
+}
+
+// retireLanes frees the goroutines of a quiet shard, which may have left its Cluster.
+func (s *Shard) retireLanes() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watchdog == nil {
+		s.reads.retireIdle()
+		s.bulk.retireIdle()
+		s.writes.retireIdle()
 	}
 }
 
@@ -104,6 +120,7 @@ func (s *Shard) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
+	s.reaper.Stop()
 	if s.watchdog != nil {
 		s.watchdog.Stop()
 	}

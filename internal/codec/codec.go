@@ -35,9 +35,6 @@ func NewCBOR[V any]() (*CBOR[V], error) {
 		UTF8:              cbor.UTF8DecodeInvalid,
 		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
 	}
-	if s.needsText {
-		enc.TextMarshaler, dec.TextUnmarshaler = cbor.TextMarshalerTextString, cbor.TextUnmarshalerTextString
-	}
 	c := &CBOR[V]{survey: s}
 	if c.encoder, err = enc.EncMode(); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"math/big"
 	"net/netip"
 	"reflect"
@@ -44,7 +45,7 @@ func TestOrdinaryRowsComeBackEqual(t *testing.T) {
 		When              sql.Null[time.Time]
 		Addr              netip.Addr
 		Big               *big.Int
-		Ratio             *big.Rat
+		Level             slog.Level
 		Raw               json.RawMessage
 		Counts            map[int][]float32
 		Data              any
@@ -53,7 +54,7 @@ func TestOrdinaryRowsComeBackEqual(t *testing.T) {
 	want := row{
 		base{7}, []byte{0}, nil, []byte{}, "not UTF-8: \xff", new(0), "kept", sql.NullString{Valid: true},
 		sql.Null[time.Time]{V: time.Date(2040, 1, 2, 3, 4, 5, 6, time.UTC), Valid: true}, netip.MustParseAddr("fe80::1%eth0"),
-		new(big.Int).Lsh(big.NewInt(1), 100), big.NewRat(2, 3), json.RawMessage(`{}`), map[int][]float32{-1: {0.1}},
+		new(big.Int).Lsh(big.NewInt(1), 100), slog.LevelWarn, json.RawMessage(`{}`), map[int][]float32{-1: {0.1}},
 		map[string]any{"a": []any{int64(1), 1.5, nil, true, "s"}}, node{"a", &node{Name: "b"}},
 	}
 	if got, err := roundTrip(want); err != nil || !reflect.DeepEqual(got, want) {
@@ -95,9 +96,11 @@ func TestWhatWouldBeDamagedIsRefused(t *testing.T) {
 			netip.Addr
 			Port int
 		}{}): ".Addr (netip.Addr) is embedded",
-		failure([]any{node{}}): "inside an interface (codec.node)",
-		failure(cycle):         "cyclic",
-		failure(loop):          "cyclic",
+		failure([]any{node{}}):    "inside an interface (codec.node)",
+		failure([]*time.Time{{}}): "zero time",
+		failure(big.NewRat(2, 3)): "another Codec",
+		failure(cycle):            "cyclic",
+		failure(loop):             "cyclic",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %s, want an error with %s", got, want)

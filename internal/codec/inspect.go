@@ -33,9 +33,9 @@ func (in *inspection) value(v reflect.Value, depth int) error {
 
 // dynamic admits to an interface only what decodes without a type to go by.
 func (in *inspection) dynamic(v reflect.Value, depth int) error {
+	t, isTime := timeIn(v)
 	switch kind := v.Kind(); {
-	case v.Type() == reflect.TypeFor[time.Time]() && v.CanInterface():
-		t, _ := reflect.TypeAssert[time.Time](v)
+	case isTime:
 		_, offset := t.Zone()
 		in.oddOffset = in.oddOffset || offset%60 != 0
 		return nil
@@ -47,6 +47,13 @@ func (in *inspection) dynamic(v reflect.Value, depth int) error {
 	return descend(v, depth, in.dynamic)
 }
 
+func timeIn(v reflect.Value) (time.Time, bool) {
+	if v.Type() != reflect.TypeFor[time.Time]() || !v.CanInterface() {
+		return time.Time{}, false
+	}
+	return reflect.TypeAssert[time.Time](v)
+}
+
 // descend visits what a pointer, an interface or a collection holds.
 func descend(v reflect.Value, depth int, visit func(reflect.Value, int) error) (err error) {
 	if depth++; depth > maxDepth {
@@ -54,9 +61,13 @@ func descend(v reflect.Value, depth int, visit func(reflect.Value, int) error) (
 	}
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
-		if !v.IsNil() {
-			err = visit(v.Elem(), depth)
+		if v.IsNil() {
+			break
 		}
+		if t, ok := timeIn(v.Elem()); ok && t.IsZero() {
+			return refusal("a reference to the zero time", v.Type(), "would come back as nil: use nil or a time.Time")
+		}
+		err = visit(v.Elem(), depth)
 	case reflect.Slice, reflect.Array:
 		for i := 0; i < v.Len() && err == nil; i++ {
 			err = visit(v.Index(i), depth)

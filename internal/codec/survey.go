@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/big"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +14,6 @@ import (
 
 // A survey is what the CBOR codec must know of a type and all within it.
 type survey struct {
-	needsText bool // some type can be written only through MarshalText
-
 	// watched holds the types whose values need inspection: times, interfaces,
 	// recursive types and what contains them. For a struct it lists the fields.
 	watched map[reflect.Type][]int
@@ -25,14 +22,8 @@ type survey struct {
 }
 
 func surveyOf(t reflect.Type) (*survey, error) {
-	s := &survey{}
-	for {
-		withText := s.needsText
-		s.watched, s.finished = map[reflect.Type][]int{}, map[reflect.Type]bool{}
-		if err := s.visit(t, cmp.Or(t.Name(), "V")); err != nil || s.needsText == withText {
-			return s, err
-		}
-	}
+	s := &survey{watched: map[reflect.Type][]int{}, finished: map[reflect.Type]bool{}}
+	return s, s.visit(t, cmp.Or(t.Name(), "V"))
 }
 
 func (s *survey) watches(t reflect.Type) bool {
@@ -56,7 +47,7 @@ func (s *survey) visit(t reflect.Type, path string) error {
 		s.watch(t)
 		return nil
 	}
-	if own, err := s.encodesItself(t, path); own {
+	if own, err := encodesItself(t, path); own {
 		return err
 	}
 	var parts []reflect.Type
@@ -90,25 +81,20 @@ func implements[I any](t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
 }
 
-// encodesItself reports whether the encoder leaves t to t's own methods.
-func (s *survey) encodesItself(t reflect.Type, path string) (bool, error) {
+// encodesItself reports whether the encoder leaves t to t's own methods. It does
+// not use MarshalText, which for enums and secrets is often lossy.
+func encodesItself(t reflect.Type, path string) (bool, error) {
 	if t == reflect.TypeFor[big.Int]() {
 		return true, nil
 	}
-	writesText, readsText := implements[encoding.TextMarshaler](t), implements[encoding.TextUnmarshaler](t)
-	if writesText && readsText && t.Kind() == reflect.Struct && !implements[encoding.BinaryMarshaler](t) {
-		s.needsText = s.needsText || slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return !f.IsExported() })
-	}
 	for _, pair := range []struct {
 		format        string
-		used          bool
 		writes, reads func(reflect.Type) bool
 	}{
-		{"CBOR", true, implements[cbor.Marshaler], implements[cbor.Unmarshaler]},
-		{"Binary", true, implements[encoding.BinaryMarshaler], implements[encoding.BinaryUnmarshaler]},
-		{"Text", s.needsText, implements[encoding.TextMarshaler], implements[encoding.TextUnmarshaler]},
+		{"CBOR", implements[cbor.Marshaler], implements[cbor.Unmarshaler]},
+		{"Binary", implements[encoding.BinaryMarshaler], implements[encoding.BinaryUnmarshaler]},
 	} {
-		if !pair.used || !pair.writes(t) {
+		if !pair.writes(t) {
 			continue
 		}
 		if !pair.reads(t) {

@@ -47,6 +47,9 @@ func (s Space) Secret(text []byte) string { return hashed(s.prefix, 's', text) }
 // SecretTag is the server key of a Store's tag.
 func (s Space) SecretTag(tag string) string { return hashed(s.prefix, 't', []byte(tag)) }
 
+// Probe is the nth of some keys that are never written.
+func (s Space) Probe(n int) string { return fmt.Sprint(s.prefix, "#probe", n) }
+
 // Topic is where invalidations of the Cache's keys are announced.
 func (s Space) Topic() string { return s.prefix + "#keys" }
 

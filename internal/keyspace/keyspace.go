@@ -118,6 +118,11 @@ func (s *Slot) Replace(key string, e *entry.Entry) (*backend.Op, error) {
 	return &op, err
 }
 
+// Remove returns an op that deletes key, provided that it still holds what s saw.
+func (s *Slot) Remove(key string) backend.Op {
+	return backend.Op{Key: key, Delete: true, If: backend.IfHead, Match: s.head}
+}
+
 // Written returns the slot that an applied op for e leaves.
 func Written(op *backend.Op, e *entry.Entry) Slot {
 	return Slot{Entry: *e, found: true, head: backend.Head(op.Value)}

@@ -9,8 +9,7 @@ import (
 	"github.com/bestby-go/bestby/internal/entry"
 )
 
-// ErrHeld means that a tag has no version, because a write holds it.
-var ErrHeld = errors.New("the tag is held by a write")
+var errHeld = errors.New("the tag is held by a write")
 
 // A tag outlives its longest entry by half as much again, within these bounds,
 // so that few writes need to extend it.
@@ -48,17 +47,17 @@ type Ensured struct {
 
 // EnsureTags creates or extends tags so that they last until the given time.
 // Slots is as for [Keyspace.Swap].
-func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, until entry.Millis) []Ensured {
+func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, untilOf func(tag string) entry.Millis) []Ensured {
 	if len(tags) == 0 {
 		return nil
 	}
 	ensured := make([]Ensured, len(tags))
 	errs := k.Swap(ctx, tags, slots, func(i int, s *Slot) (*backend.Op, error) {
-		now, tag := entry.Now(), &ensured[i]
+		now, tag, until := entry.Now(), &ensured[i], untilOf(tags[i])
 		tag.Stamp, tag.Until = entry.Stamp{Tag: tags[i], Version: s.Version()}, s.Deadline
 		switch {
 		case s.Held(now):
-			return nil, ErrHeld
+			return nil, errHeld
 		case tag.Version == 0:
 			tag.Version = entry.NewToken()
 		case tag.Until >= until:

@@ -31,7 +31,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		for _, name := range layer {
 			allowed := slices.Concat(layers[i+1:]...)
 			if strings.HasPrefix(name, "backend/") { // a backend holds no policy
-				allowed = []string{"backend", "internal/coalesce"}
+				allowed = []string{"backend", "internal/coalesce", "internal/task"}
 			}
 			pkg, err := build.ImportDir(filepath.Join(root, name), 0)
 			if err != nil {

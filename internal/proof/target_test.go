@@ -40,7 +40,7 @@ func (t target) open() (backend.Backend, func()) {
 	timeout := cmp.Or(t.Timeout, coalesce.DefaultTimeout)
 	if t.Memcached {
 		client := must(memcached.NewClient(t.Addrs...))
-		client.DialContext, client.Timeout = t.dial, 2*timeout
+		client.DialContext = t.dial
 		b := must(memcached.New(client, memcached.WithTimeout(timeout)))
 		return b, func() { _, _ = b.Close(), client.Close() }
 	}

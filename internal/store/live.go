@@ -22,7 +22,7 @@ const (
 	arriving        // a Rename to this key has not committed yet
 )
 
-func (s Store) statusOf(ctx context.Context, slot *keyspace.Slot) (status, error) {
+func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (status, error) {
 	switch {
 	case slot.Fault != nil:
 		return gone, fmt.Errorf("bestby: the stored value cannot be read: %w", slot.Fault)
@@ -37,13 +37,14 @@ func (s Store) statusOf(ctx context.Context, slot *keyspace.Slot) (status, error
 			switch {
 			case tag.Err != nil:
 				return gone, tag.Err
-			case tag.Kind == entry.Record:
+			case tag.Kind == entry.Record && linkVersion(tag.Token, key) == slot.Stamps[i].Version:
 				result = arriving
 			case tag.Version() != slot.Stamps[i].Version:
 				return revoked, nil
 			}
 		}
-		// Once a Rename has committed, its link has served, and any rewrite drops it.
+	}
+	if result == live { // a Rename's link has served, and any rewrite drops it
 		slot.Stamps = slices.DeleteFunc(slot.Stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
 	}
 	if slot.Deadline <= entry.Now() {
@@ -66,7 +67,7 @@ func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.S
 	var outcome error
 	err := s.Swap(ctx, []string{key}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
 		outcome = nil
-		switch status, err := s.statusOf(ctx, slot); status {
+		switch status, err := s.statusOf(ctx, key, slot); status {
 		case live:
 			return decide(slot)
 		case revoked:

@@ -80,21 +80,21 @@ func (s Store) Set(ctx context.Context, key string, d Draft, policy ttl.Policy) 
 func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
 	e, err := s.newRecord(ctx, d, policy)
 	if err == nil {
-		_, err = s.add(ctx, key, &e)
+		err = s.add(ctx, key, &e)
 	}
 	return s.noted(ctx, key, err)
 }
 
-func (s Store) add(ctx context.Context, key string, e *entry.Entry) (written keyspace.Slot, err error) {
-	err = s.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
-		if status, err := s.statusOf(ctx, slot); err != nil || status == live || status == arriving {
+func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
+	return s.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+		switch status, err := s.statusOf(ctx, key, slot); {
+		case status == arriving && slices.Equal(slot.Stamps, e.Stamps):
+			return nil, nil // an earlier try of the same Rename has added it
+		case err != nil || status == live || status == arriving:
 			return nil, cmp.Or(err, ErrExists)
 		}
-		op, err := slot.Replace(key, e)
-		written = keyspace.Written(op, e)
-		return op, err
+		return slot.Replace(key, e)
 	})[0]
-	return written, err
 }
 
 func (s Store) newRecord(ctx context.Context, d Draft, policy ttl.Policy) (e entry.Entry, err error) {
@@ -115,7 +115,7 @@ func setLifetime(e *entry.Entry, policy ttl.Policy) {
 func lastMoment(e *entry.Entry) entry.Millis { return max(e.Deadline, e.Limit) }
 
 func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (stamps []entry.Stamp, err error) {
-	for _, tag := range s.EnsureTags(ctx, tags, nil, until) {
+	for _, tag := range s.EnsureTags(ctx, tags, nil, func(string) entry.Millis { return until }) {
 		stamps, err = append(stamps, tag.Stamp), cmp.Or(err, tag.Err)
 	}
 	return stamps, err

@@ -87,7 +87,6 @@ func (s *Site) Dial(addr string, timeout time.Duration) backend.Backend {
 		return Owned(goredis.New(testserver.Client(s.t, addr), goredis.WithTimeout(timeout)))(s.t)
 	case "memcached":
 		client := Owned(memcache.New(addr), nil)(s.t)
-		client.Timeout = 2 * timeout
 		return Owned(memcached.New(client, memcached.WithTimeout(timeout)))(s.t)
 	}
 	return s.memory
