@@ -85,7 +85,6 @@ func (h *harness) faults() map[string]func() {
 	faults := map[string]func(){
 		"delayed replies": onLinks(func(r *testserver.Relay) { r.Delay(time.Duration(h.random.IntN(400)) * time.Millisecond) }),
 		"lost reply":      onLinks(func(r *testserver.Relay) { r.LoseReply("\xbe\x57\x01") }),
-		"duplicate reply": onLinks((*testserver.Relay).DuplicateReply),
 		"silent link":     onLinks((*testserver.Relay).Hang),
 		"cut link":        onLinks((*testserver.Relay).Refuse),
 		"kill -9": func() {
@@ -112,6 +111,8 @@ func (h *harness) faults() map[string]func() {
 		})
 	}
 	if !h.Memcached {
+		// TCP never does this, and gomemcache cannot survive it: a stated limit.
+		faults["duplicate reply"] = onLinks((*testserver.Relay).DuplicateReply)
 		faults["SCRIPT FLUSH"] = func() { primary().Do("script", "flush") }
 	}
 	if h.cluster != nil {

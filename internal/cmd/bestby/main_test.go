@@ -144,7 +144,7 @@ func TestDoctorOnRedis(t *testing.T) {
 		}
 	}
 	bestby(t, exitProblem, words("doctor", limited, "--namespace", "other"), "missing: +get +mget +set")
-	server.Do("config", "set", "maxmemory", "1")
+	server.Do("config", "set", "maxmemory", "1", "maxmemory-policy", "noeviction")
 	bestby(t, exitProblem, words("doctor", url), "problem memory")
 	if stats := server.Do("info", "commandstats"); server.Do("dbsize") != "0" || !strings.Contains(stats, "config|set:calls=4,") {
 		t.Errorf("doctor changed something:\n%s", stats)
