@@ -61,7 +61,7 @@ func New(client redis.UniversalClient, options ...Option) (*Backend, error) {
 		if client == nil {
 			return nil, errors.New("goredis: the client is nil")
 		}
-		server := standalone{b.bounded(client)}
+		server := &standalone{client: b.bounded(client)}
 		shard := b.addShard(client.Options().Addr, server, client.Options().PoolSize)
 		route = func(string) *coalesce.Shard { return shard }
 		b.subscribe = func(ctx context.Context, topics ...string) (*redis.PubSub, error) {

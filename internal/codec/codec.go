@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"sync"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -17,6 +18,7 @@ type CBOR[V any] struct {
 	encoder, utcEncoder cbor.EncMode
 	decoder             cbor.DecMode
 	survey              *survey
+	targets             sync.Pool // zeroed *V, which spare each hit an allocation
 }
 
 // NewCBOR refuses a V that would not come back whole.
@@ -61,8 +63,14 @@ func (c *CBOR[V]) Marshal(v V) ([]byte, error) {
 
 // Unmarshal decodes a value that shares no memory with data.
 func (c *CBOR[V]) Unmarshal(data []byte) (V, error) {
+	target, reused := c.targets.Get().(*V)
+	if !reused {
+		target = new(V)
+	}
+	err := c.decoder.Unmarshal(data, target)
 	var v V
-	err := c.decoder.Unmarshal(data, &v)
+	v, *target = *target, v
+	c.targets.Put(target)
 	return v, err
 }
 
