@@ -109,7 +109,8 @@ func (r row) turn(a *arena, c contender, length time.Duration, trace []int64) (s
 		op = func(c *caller) { read(c, 0, next.Add(1)) }
 	default:
 		time.Sleep(10 * time.Millisecond) // for subscriptions to stand
-		measure(max(16, r.callers), time.Hour, inOrder(keyCount, func(c *caller, id int64) { read(c, 0, id) }))
+		// Twice, since a client-side cache keeps what it reads and not what it loads.
+		measure(max(16, r.callers), time.Hour, inOrder(2*keyCount, func(c *caller, i int64) { read(c, 0, i%keyCount) }))
 	}
 	measure(r.callers, length/8, op) // opens connections
 	if before := a.loads.Load(); r.work != misses {
