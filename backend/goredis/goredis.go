@@ -96,3 +96,7 @@ func (b *Backend) addShard(name string, server coalesce.Server, poolSize int) *c
 func (b *Backend) bounded(client *redis.Client) func() *redis.Client {
 	return sync.OnceValue(func() *redis.Client { return client.WithTimeout(max(time.Second, 4*b.Timeout())) })
 }
+
+// Close fails the requests that are waiting, and stops the backend's goroutines.
+// The client stays open.
+func (b *Backend) Close() error { return b.mux.Close() }

@@ -85,3 +85,7 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	}
 	return &Backend{m}, nil
 }
+
+// Close fails the requests that are waiting, and stops the backend's goroutines.
+// The client stays open.
+func (b *Backend) Close() error { return b.mux.Close() }

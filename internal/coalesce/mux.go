@@ -82,8 +82,7 @@ func (m *Mux) Shared() *sync.Map { return &m.shared }
 // because the drivers embed a Mux and would export it.
 func Tasks(m *Mux) *task.Group { return m.tasks }
 
-// Close fails what is waiting and stops the backend's goroutines. The client
-// stays open.
+// Close fails what is waiting, and stops the goroutines.
 func (m *Mux) Close() error {
 	m.mu.Lock()
 	m.closed = true
