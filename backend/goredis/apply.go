@@ -1,7 +1,6 @@
 package goredis
 
 import (
-	"context"
 	_ "embed"
 	"fmt"
 	"strings"
@@ -17,22 +16,9 @@ var applySource string
 
 var applyHash = redis.NewScript(applySource).Hash()
 
-// applyCmd runs apply.lua.
-type applyCmd struct{ *redis.Cmd }
-
-// NoRetry keeps go-redis from sending the command again after a lost reply.
-func (applyCmd) NoRetry() bool { return true }
-
-func applyByHash(ctx context.Context, ops []backend.Op) applyCmd {
-	return newApplyCmd(ctx, "evalsha", applyHash, ops)
-}
-
-func applyBySource(ctx context.Context, ops []backend.Op) applyCmd {
-	return newApplyCmd(ctx, "eval", applySource, ops)
-}
-
-func newApplyCmd(ctx context.Context, verb, script string, ops []backend.Op) applyCmd {
-	args := append(make([]any, 0, 3+6*len(ops)), verb, script, len(ops))
+// applyArgs returns the command that runs apply.lua, given by its hash or its source.
+func applyArgs(verb, script string, ops []backend.Op) []any {
+	args := append(make([]any, 0, 4+6*len(ops)), verb, script, len(ops))
 	for i := range ops {
 		args = append(args, &ops[i].Key) // a pointer is boxed without allocating
 	}
@@ -47,14 +33,12 @@ func newApplyCmd(ctx context.Context, verb, script string, ops []backend.Op) app
 		}
 		args = append(args, int(op.If), op.Match, lifetime, value, &op.Topic)
 	}
-	cmd := redis.NewCmd(ctx, args...)
-	cmd.SetFirstKeyPos(3)
-	return applyCmd{cmd}
+	return args
 }
 
-// outcomes reads the reply into an error for each op.
-func (c applyCmd) outcomes(errs []error) {
-	replies, err := c.Slice()
+// readOutcomes turns the script's reply into an error for each op.
+func readOutcomes(cmd *redis.Cmd, errs []error) {
+	replies, err := cmd.Slice()
 	if err == nil && len(replies) != len(errs) {
 		err = fmt.Errorf("%d writes gave %d outcomes", len(errs), len(replies))
 	}

@@ -75,109 +75,38 @@ func (c *cluster) subscribe(ctx context.Context, topics ...string) (*redis.PubSu
 
 // Read uses a script, which the client never sends to a replica.
 func (c *cluster) Read(ctx context.Context, keys []string, results []backend.Result) {
-	cmds := make([]*redis.Cmd, len(keys))
-	for i, key := range keys {
-		cmds[i] = redis.NewCmd(ctx, "eval", "return redis.call('MGET', KEYS[1])[1]", 1, key)
-		cmds[i].SetFirstKeyPos(3)
-	}
-	pipelined(ctx, c, cmds)
-	for i, cmd := range cmds {
-		text, err := cmd.Text()
-		results[i] = resultOf([]byte(text), err)
+	script := withReceipt("return redis.call('MGET', KEYS[1])[1]")
+	for i, cmd := range c.run(ctx, len(keys), func(i int) []any { return []any{"eval", script, 1, keys[i]} }) {
+		text, found := cmd.Val().(string)
+		results[i] = backend.Result{Value: []byte(text), Found: found, Err: cmd.Err()}
 	}
 }
 
 func (c *cluster) Write(ctx context.Context, ops []backend.Op, errs []error) {
-	cmds := make([]applyCmd, len(ops))
-	for i := range ops {
-		cmds[i] = applyBySource(ctx, ops[i:i+1])
-	}
-	pipelined(ctx, c, cmds)
-	for i, cmd := range cmds {
-		cmd.outcomes(errs[i : i+1])
+	script := withReceipt(applySource)
+	for i, cmd := range c.run(ctx, len(ops), func(i int) []any { return applyArgs("eval", script, ops[i:i+1]) }) {
+		readOutcomes(cmd, errs[i:i+1])
 	}
 }
 
-func pipelined[C redis.Cmder](ctx context.Context, c *cluster, cmds []C) {
-	if err := c.loadMap(ctx); err != nil {
-		for _, cmd := range cmds {
-			cmd.SetErr(err)
+// once is a command that the client does not send again after a lost reply.
+type once struct{ *redis.Cmd }
+
+func (once) NoRetry() bool { return true }
+
+// run leaves the routing of n scripts, each on one key, to the client.
+func (c *cluster) run(ctx context.Context, n int, argsOf func(int) []any) []*redis.Cmd {
+	cmds, pipe, err := make([]*redis.Cmd, n), c.client.Pipeline(), c.loadMap(ctx)
+	for i := range cmds {
+		cmds[i] = redis.NewCmd(ctx, append(argsOf(i), newReceipt())...)
+		cmds[i].SetFirstKeyPos(3)
+		if cmds[i].SetErr(err); err == nil {
+			_ = pipe.Process(ctx, once{cmds[i]}) // it only queues
 		}
-		return
 	}
-	pipe := c.client.Pipeline()
+	_, _ = pipe.Exec(ctx) // each command keeps its error
 	for _, cmd := range cmds {
-		_ = pipe.Process(ctx, cmd) // it only queues
+		checkReceipt(cmd)
 	}
-	_, _ = pipe.Exec(ctx) // each command keeps its error
-}
-
-// node is one primary. A Cluster refuses commands across slots, so a batch is
-// a pipeline.
-type node struct {
-	cluster *cluster
-	client  func() *redis.Client
-}
-
-func (n node) Read(ctx context.Context, keys []string, results []backend.Result) {
-	ctx = redis.WithoutCache(ctx)
-	pipe := n.client().Pipeline()
-	// This node may have become a replica, and would then answer such a client.
-	readsReplicas := n.cluster.client.Options().ReadOnly
-	if readsReplicas {
-		pipe.ReadWrite(ctx)
-	}
-	cmds := make([]*redis.StringCmd, len(keys))
-	for i, key := range keys {
-		cmds[i] = pipe.Get(ctx, key)
-	}
-	if readsReplicas {
-		pipe.ReadOnly(ctx)
-	}
-	_, _ = pipe.Exec(ctx) // each command keeps its error
-	for i, cmd := range cmds {
-		results[i] = resultOf(cmd.Bytes())
-	}
-	redirect(ctx, n.cluster, keys, results, func(r backend.Result) error { return r.Err }, n.cluster.Read)
-}
-
-func (n node) Write(ctx context.Context, ops []backend.Op, errs []error) {
-	pipe := n.client().Pipeline()
-	cmds := make([]applyCmd, len(ops))
-	for i := range ops {
-		cmds[i] = applyByHash(ctx, ops[i:i+1])
-		_ = pipe.Process(ctx, cmds[i]) // it only queues
-	}
-	_, _ = pipe.Exec(ctx) // each command keeps its error
-	for i, cmd := range cmds {
-		cmd.outcomes(errs[i : i+1])
-	}
-	redirect(ctx, n.cluster, ops, errs, func(err error) error { return err }, n.cluster.Write)
-}
-
-// redirect sends on the slow path the requests that a node refused to run.
-// After a failure the slot map may be out of date, so it is reloaded.
-func redirect[In, Out any](ctx context.Context, c *cluster, in []In, out []Out, errOf func(Out) error, slow func(context.Context, []In, []Out)) {
-	var again []In
-	var places []int
-	for i := range in {
-		err := errOf(out[i])
-		if err == nil || errors.Is(err, backend.ErrConflict) || errors.Is(err, backend.ErrFull) {
-			continue
-		}
-		_, moved := redis.IsMovedError(err)
-		_, asked := redis.IsAskError(err)
-		if moved || asked || redis.IsTryAgainError(err) || redis.HasErrorPrefix(err, "NOSCRIPT") {
-			again, places = append(again, in[i]), append(places, i)
-		} else {
-			c.client.ReloadState(ctx)
-		}
-	}
-	if len(again) > 0 {
-		replies := make([]Out, len(again))
-		slow(ctx, again, replies)
-		for i, place := range places {
-			out[place] = replies[i]
-		}
-	}
+	return cmds
 }

@@ -163,6 +163,59 @@ func TestACluster(t *testing.T) {
 	})
 }
 
+func TestARepeatedReplyIsNoAnswer(t *testing.T) {
+	t.Parallel()
+	const key = "b" // on the first primary
+	for name, start := range map[string]func(*testing.T) (addrs []string, holder string){
+		"standalone": func(t *testing.T) ([]string, string) {
+			addr := testserver.StartRedis(t).Addr
+			return []string{addr}, addr
+		},
+		"Cluster": func(t *testing.T) ([]string, string) {
+			addrs := testserver.DefaultRedis.StartCluster(t, false).Addrs()
+			return addrs, addrs[0]
+		},
+		"Cluster, redirected": func(t *testing.T) ([]string, string) {
+			cluster := testserver.DefaultRedis.StartCluster(t, false)
+			from, to := cluster.Primaries[0], cluster.Primaries[1]
+			slot := from.Do("cluster", "keyslot", key)
+			to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
+			from.Do("cluster", "setslot", slot, "migrating", to.Do("cluster", "myid"))
+			return cluster.Addrs(), to.Addr
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			addrs, holder := start(t)
+			relay, relayed := testserver.NewRelay(t, holder), at(addrs...)
+			relayed.Dialer = func(_ context.Context, network, addr string) (net.Conn, error) {
+				return net.Dial(network, strings.Replace(addr, holder, relay.Addr, 1))
+			}
+			b, other := open(t, relayed), open(t, at(addrs...))
+			add := backend.Op{Key: key, Value: []byte("old"), If: backend.IfAbsent}
+
+			if err := errors.Join(apply(t, b, backend.Op{Key: key, Delete: true}), apply(t, b, add)); err != nil {
+				t.Fatal(err)
+			}
+			relay.DuplicateReply()
+			if err := apply(t, b, add); err == nil {
+				t.Error("one key was added twice")
+			}
+
+			if got := get(t, b, key); string(got.Value) != "old" {
+				t.Fatalf("the connection was not replaced: %+v", got)
+			}
+			if err := apply(t, other, backend.Op{Key: key, Delete: true}); err != nil {
+				t.Fatal(err)
+			}
+			relay.DuplicateReply()
+			if got := get(t, b, key); got.Found {
+				t.Errorf("read %q after its delete", got.Value)
+			}
+		})
+	}
+}
+
 type heartbeats chan time.Time
 
 func (heartbeats) Announced(string) {}

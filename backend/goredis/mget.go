@@ -26,8 +26,9 @@ func (s *standalone) mget(ctx context.Context, keys []string, results []backend.
 	if scratch == nil {
 		scratch = &bytes.Buffer{}
 	}
-	if err := s.client().Process(ctx, redis.NewRawWriteToCmd(ctx, scratch, args...)); err != nil {
-		return err
+	cmd := redis.NewRawWriteToCmd(ctx, scratch, args...)
+	if execChecked(ctx, s.client(), cmd); cmd.Err() != nil {
+		return cmd.Err()
 	}
 	reply := scratch.Bytes()
 	if scratch.Cap() <= maxScratch {

@@ -12,10 +12,7 @@ import (
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-const (
-	ownPing     = "bestby"
-	pongTimeout = 3 * backend.Heartbeat
-)
+const pongTimeout = 3 * backend.Heartbeat
 
 // A watch has one ping in flight at a time. Its pong comes after everything that
 // was published before it was sent. The client's own health check never waits
@@ -24,12 +21,12 @@ type watch struct {
 	ctx      context.Context
 	end      context.CancelCauseFunc
 	received chan any
-	pings    chan struct{}
+	pings    chan string // their receipts
 }
 
 // Watch implements [backend.Watcher] with publish and subscribe.
 func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
-	w, tasks := watch{received: make(chan any, 64), pings: make(chan struct{}, 1)}, coalesce.Tasks(b.mux)
+	w, tasks := watch{received: make(chan any, 64), pings: make(chan string, 1)}, coalesce.Tasks(b.mux)
 	w.ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
 	defer context.AfterFunc(tasks.Context(), func() { w.end(backend.ErrClosed) })()
@@ -64,8 +61,8 @@ func (w watch) converse(subscription *redis.PubSub) {
 	})
 	for {
 		select {
-		case <-w.pings:
-			if err := subscription.Ping(w.ctx, ownPing); err != nil {
+		case receipt := <-w.pings:
+			if err := subscription.Ping(w.ctx, receipt); err != nil {
 				w.end(err)
 			}
 		case <-w.ctx.Done():
@@ -78,6 +75,7 @@ func (w watch) converse(subscription *redis.PubSub) {
 // client reconnects, and would answer pings while it hears nothing.
 func (w watch) listen(unconfirmed int, l backend.Listener) error {
 	var pinged time.Time
+	receipt := newReceipt()
 	var due <-chan time.Time
 	for silence := time.After(4 * pongTimeout); ; {
 		select {
@@ -88,7 +86,7 @@ func (w watch) listen(unconfirmed int, l backend.Listener) error {
 		case <-due:
 			pinged, silence = time.Now(), time.After(pongTimeout)
 			select {
-			case w.pings <- struct{}{}:
+			case w.pings <- receipt:
 			default: // one is waiting to be sent
 			}
 		case received := <-w.received:
@@ -102,7 +100,8 @@ func (w watch) listen(unconfirmed int, l backend.Listener) error {
 					due = time.After(0)
 				}
 			case *redis.Pong:
-				if received.Payload == ownPing {
+				if received.Payload == receipt {
+					receipt = newReceipt()
 					l.Alive(pinged)
 					due, silence = time.After(time.Until(pinged.Add(backend.Heartbeat*9/10))), nil
 				}

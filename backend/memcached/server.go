@@ -19,6 +19,10 @@ import (
 // restarts, so an old one could match a new item.
 const casLifetime = time.Second
 
+// errOutOfStep is for a connection that has had one reply too many, as from a
+// faulty proxy, and now answers each request with the reply to an earlier one.
+var errOutOfStep = errors.New("memcached: a reply holds a key that was not asked for")
+
 type server struct {
 	client *memcache.Client
 	reads  backend.Backend // to batch the reads that writes need
@@ -33,12 +37,24 @@ func (s server) Read(ctx context.Context, keys []string, results []backend.Resul
 func (s server) fetch(keys []string, results []backend.Result) error {
 	if len(keys) == 1 { // GetMulti would start a goroutine
 		item, err := s.client.Get(keys[0])
+		if item != nil && item.Key != keys[0] {
+			item, err = nil, errOutOfStep
+		}
 		results[0] = resultOf(item, err)
 		return err
 	}
 	items, err := s.client.GetMulti(keys)
 	for i, key := range keys {
 		results[i] = resultOf(items[key], err) // a partial reply does not say which keys failed
+	}
+	for _, key := range keys {
+		delete(items, key)
+	}
+	if len(items) > 0 {
+		err = errOutOfStep
+		for i := range results {
+			results[i] = backend.Result{Err: err}
+		}
 	}
 	return err
 }
@@ -56,7 +72,7 @@ func resultOf(item *memcache.Item, err error) backend.Result {
 // dropIdleAfter reports whether err is a broken connection. After a restart every
 // idle one would fail once, so it closes them; the client stays usable.
 func (s server) dropIdleAfter(err error) (broken bool) {
-	broken = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	broken = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, errOutOfStep)
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		broken = op.Op != "dial" && !op.Timeout()
 	}

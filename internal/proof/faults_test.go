@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -111,7 +112,7 @@ func (h *harness) faults() map[string]func() {
 		})
 	}
 	if !h.Memcached {
-		// TCP never does this, and gomemcache cannot survive it: a stated limit.
+		// gomemcache cannot mark a request, so there a repeated reply is a stated limit.
 		faults["duplicate reply"] = onLinks((*testserver.Relay).DuplicateReply)
 		faults["SCRIPT FLUSH"] = func() { primary().Do("script", "flush") }
 	}
@@ -171,12 +172,13 @@ func (h *harness) reshard() func() {
 func TestNoFaultGivesAStaleRead(t *testing.T) {
 	each(t, []string{"redis", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
 		h := newHarness(t, top, "")
-		faults, injected := h.faults(), 0
-		for names := slices.Sorted(maps.Keys(faults)); injected == 0 || h.size() < *operations*11/10; {
+		faults := h.faults()
+		var injected []string
+		for names := slices.Sorted(maps.Keys(faults)); injected == nil || h.size() < *operations*11/10; {
 			h.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 			for _, name := range names {
+				injected = append(injected, fmt.Sprint(now(), " ", name))
 				faults[name]()
-				injected++
 				time.Sleep(sized(50*time.Millisecond, time.Second))
 			}
 		}
@@ -190,9 +192,12 @@ func TestNoFaultGivesAStaleRead(t *testing.T) {
 		}
 		v := h.judge()
 		t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d others",
-			*seed, v.reads, v.writes, injected, v.localLimit, v.otherLimit)
+			*seed, v.reads, v.writes, len(injected), v.localLimit, v.otherLimit)
 		if v.broken > 0 || v.reads == 0 || v.writes == 0 {
 			t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
+		}
+		if t.Failed() {
+			t.Logf("the faults began at:\n%s", strings.Join(injected, "\n"))
 		}
 	})
 }

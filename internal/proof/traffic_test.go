@@ -29,6 +29,9 @@ const (
 // A row is a version that only grows. At every fifth it counts as deleted.
 func isAbsent(version int) bool { return version%5 == 4 }
 
+// What is cached names its key too, so that one row cannot pass for another.
+func rowOf(key, version int) int { return version*rowCount + key }
+
 func tagOf(key int) string { return fmt.Sprint("group ", key/2) }
 
 func openRows(path string) *sql.DB {
@@ -101,14 +104,14 @@ func (w *traffic) load(ctx context.Context, key int) (version int, err error) {
 	if isAbsent(version) {
 		return 0, sql.ErrNoRows
 	}
-	return version, err
+	return rowOf(key, version), err
 }
 
 func (w *traffic) loadMany(ctx context.Context, keys []int) (map[int]int, error) {
 	rows := map[int]int{}
 	for _, key := range keys {
-		if version, err := w.load(ctx, key); err == nil {
-			rows[key] = version
+		if row, err := w.load(ctx, key); err == nil {
+			rows[key] = row
 		} else if !errors.Is(err, sql.ErrNoRows) {
 			return nil, err
 		}
@@ -128,9 +131,9 @@ func (w *traffic) read(key int, batch bool) {
 		if w.Flaw == "plain" {
 			get = w.plainGet
 		}
-		var version int
-		if version, err = get(ctx, key, w.load); err == nil {
-			rows = map[int]int{key: version}
+		var row int
+		if row, err = get(ctx, key, w.load); err == nil {
+			rows = map[int]int{key: row}
 		}
 	}
 	if !errors.Is(err, sql.ErrNoRows) {
@@ -138,8 +141,10 @@ func (w *traffic) read(key int, batch bool) {
 	}
 	for _, key := range keys {
 		e := event{Kind: readAbsent, Key: int32(key), Began: began, At: now()}
-		if version, found := rows[key]; found {
-			e.Kind, e.Version = readRow, int32(version)
+		if row, found := rows[key]; found {
+			if e.Kind, e.Version = readRow, int32(row/rowCount); row != rowOf(key, row/rowCount) {
+				panic(fmt.Sprintf("key %d gave the row of key %d at %d", key, row%rowCount, e.At))
+			}
 		}
 		w.log.add(false, e)
 	}
@@ -151,11 +156,11 @@ func (w *traffic) plainGet(ctx context.Context, key int, load func(context.Conte
 	if w.backend.Get(ctx, []string{w.cache.ServerKey(key)}, results); results[0].Found {
 		return strconv.Atoi(string(results[0].Value))
 	}
-	version, err := load(ctx, key)
+	row, err := load(ctx, key)
 	if err == nil {
-		w.backend.Apply(ctx, []backend.Op{{Key: w.cache.ServerKey(key), Value: []byte(strconv.Itoa(version)), TTL: time.Minute}})
+		w.backend.Apply(ctx, []backend.Op{{Key: w.cache.ServerKey(key), Value: []byte(strconv.Itoa(row)), TTL: time.Minute}})
 	}
-	return version, err
+	return row, err
 }
 
 func (w *traffic) write(key int, random *rand.Rand) {

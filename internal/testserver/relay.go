@@ -3,6 +3,7 @@ package testserver
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +84,8 @@ func (r *Relay) Delay(d time.Duration) { r.change(func() { r.delay = d }) }
 // connection in place of the reply.
 func (r *Relay) LoseReply(text string) { r.change(func() { r.lose = []byte(text) }) }
 
-// DuplicateReply sends the next reply twice.
+// DuplicateReply sends a connection's last reply again, ahead of its next one.
+// The client cannot notice that while the connection is idle.
 func (r *Relay) DuplicateReply() { r.change(func() { r.duplicate = true }) }
 
 func (r *Relay) accept(listener net.Listener) {
@@ -103,10 +105,16 @@ func (r *Relay) accept(listener net.Listener) {
 				_, _ = client.Close(), server.Close()
 			}
 		})
-		var doomed atomic.Bool
-		r.pumps.Go(func() { r.pump(client, server, func(data []byte) packet { return r.request(data, &doomed) }) })
-		r.pumps.Go(func() { r.pump(server, client, func(data []byte) packet { return r.reply(data, &doomed) }) })
+		var l link
+		r.pumps.Go(func() { r.pump(client, server, func(data []byte) packet { return r.request(data, &l) }) })
+		r.pumps.Go(func() { r.pump(server, client, func(data []byte) packet { return r.reply(data, &l) }) })
 	}
+}
+
+// A link is what the relay remembers of one connection.
+type link struct {
+	doomed    atomic.Bool
+	lastReply []byte
 }
 
 // A packet with no data cuts the connection.
@@ -148,25 +156,26 @@ func (r *Relay) deliver(packets <-chan packet, to net.Conn) {
 	})
 }
 
-func (r *Relay) request(data []byte, doomed *atomic.Bool) packet {
+func (r *Relay) request(data []byte, l *link) packet {
 	r.Requests.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lose != nil && bytes.Contains(data, r.lose) {
 		r.lose = nil
-		doomed.Store(true)
+		l.doomed.Store(true)
 	}
 	return packet{data: data}
 }
 
-func (r *Relay) reply(data []byte, doomed *atomic.Bool) packet {
-	if doomed.Load() {
+func (r *Relay) reply(data []byte, l *link) packet {
+	if l.doomed.Load() {
 		return packet{}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.duplicate {
-		data, r.duplicate = bytes.Repeat(data, 2), false
+	last := l.lastReply
+	if l.lastReply = data; r.duplicate && last != nil {
+		data, r.duplicate = slices.Concat(last, data), false
 	}
 	return packet{data, time.Now().Add(r.delay)}
 }

@@ -95,7 +95,7 @@ func (u *checkup) checkPermissions(ctx context.Context, n node, space keys.Space
 	var missing []string
 	for _, command := range [][]any{
 		{"get", key}, {"mget", key}, {"set", key, ""}, {"del", key}, {"getrange", key, 0, 0}, {"exists", key}, {"strlen", key},
-		{"eval", "", 1, key}, {"evalsha", "", 1, key}, {"publish", space.Topic(), ""}, {"subscribe", space.TagTopic()}, {"ping"},
+		{"eval", "", 1, key}, {"evalsha", "", 1, key}, {"publish", space.Topic(), ""}, {"subscribe", space.TagTopic()}, {"ping"}, {"echo", ""},
 	} {
 		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command") {
 			missing = append(missing, fmt.Sprint("+", command[0]))
