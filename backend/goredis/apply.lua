@@ -40,6 +40,10 @@ local function apply(i, inPlace)
   return APPLIED
 end
 
+local function failedWith(outcome, code)
+  return outcome ~= APPLIED and outcome ~= CONFLICT and string.find(outcome, code, 1, true)
+end
+
 -- Writes come first, so that no delete lets them past the memory limit.
 local outcomes, later = {}, {}
 for i = 1, #keys do
@@ -47,12 +51,17 @@ for i = 1, #keys do
   outcomes[i] = outcome
   if not outcome then
     later[#later + 1] = i
-  elseif outcome ~= APPLIED and outcome ~= CONFLICT and string.find(outcome, 'OOM', 1, true) then
+  elseif failedWith(outcome, 'OOM') then
     local size = call('STRLEN', keys[i])
     if type(size) == 'number' and size > 0 and #args[5 * i - 1] <= size then later[#later + 1] = i end
   end
 end
 for _, i in ipairs(later) do
   outcomes[i] = apply(i, true)
+end
+
+-- As an error reply, this makes the client dial again, and so find a new primary.
+for i = 1, #keys do
+  if failedWith(outcomes[i], 'READONLY') then return {err = 'READONLY the server is a replica'} end
 end
 return outcomes

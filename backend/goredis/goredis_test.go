@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -118,6 +119,26 @@ func TestAFullServerRefusesGrowthAndNothingElse(t *testing.T) {
 				t.Errorf("the server holds %s", got)
 			}
 		})
+	}
+}
+
+func TestAWriteThatAReplicaRefusesEndsItsConnection(t *testing.T) {
+	t.Parallel()
+	demoted, promoted := testserver.StartRedis(t), testserver.StartRedis(t)
+	var resolved atomic.Pointer[testserver.Server]
+	options := at("primary:6379")
+	options.Dialer = func(_ context.Context, network, _ string) (net.Conn, error) {
+		return net.Dial(network, resolved.Load().Addr)
+	}
+	b, op := open(t, options), backend.Op{Key: "k", Value: []byte("v")}
+
+	resolved.Store(demoted)
+	get(t, b, op.Key)
+	host, port, _ := net.SplitHostPort(promoted.Addr)
+	demoted.Do("replicaof", host, port)
+	resolved.Store(promoted)
+	if first, second := apply(t, b, op), apply(t, b, op); !redis.IsReadOnlyError(first) || second != nil {
+		t.Errorf("got %v, and then %v", first, second)
 	}
 }
 
