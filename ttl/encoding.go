@@ -1,6 +1,11 @@
 package ttl
 
-import "go.yaml.in/yaml/v3"
+import (
+	"errors"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
 
 // MarshalText returns [Policy.String], so that a Policy is written to JSON and
 // YAML as one string.
@@ -15,7 +20,13 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 	if string(data) == "null" {
 		return nil
 	}
-	return yaml.Unmarshal(data, p)
+	return yaml.Unmarshal([]byte(asYAML(data)), p)
+}
+
+// asYAML mends what the YAML package refuses of JSON and of typed text. With only
+// two levels, none of it can be misread.
+func asYAML(data []byte) string {
+	return strings.NewReplacer("\n\t", "\n  ", "\u00a0", " ", `\\`, `\\`, `\/`, "/").Replace(string(data))
 }
 
 // UnmarshalYAML is [Policy.UnmarshalJSON] for YAML, with the signature that all
@@ -35,7 +46,11 @@ func (p *Policy) set(s spec) error {
 }
 
 func specFrom(unmarshal func(any) error) (s spec) {
-	if unmarshal(&s.text) != nil {
+	switch {
+	case unmarshal(&s.text) == nil:
+	case unmarshal(new([]scalar)) == nil:
+		s.err = errors.New("a lifetime or a set of fields is needed, not a list")
+	default:
 		s.err = unmarshal(&s.fields)
 	}
 	return s

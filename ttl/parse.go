@@ -48,9 +48,13 @@ func (s spec) over(base Policy) (Policy, error) {
 		case isPreset && i == 0:
 			base = preset
 			continue
-		case fold(part) == fieldForever:
-			name, value = fieldForever, "true"
-		case !named:
+		case named:
+		case given[fieldLifetime] != "":
+			return Policy{}, fmt.Errorf("%.80q: a comma starts a new field; write a duration as 1.5h or 1h30m", s.text)
+		case !strings.ContainsAny(part, "0123456789") && fold(part) != fieldForever:
+			return Policy{}, fmt.Errorf("%.80q is not a duration such as 90s, 1h30m or 2d, nor forever, nor a leading preset (%s)",
+				strings.TrimSpace(part), strings.Join(Presets{}.Names(), ", "))
+		default:
 			name, value = fieldLifetime, part
 		}
 		if err := given.add(name, value); err != nil {
@@ -81,6 +85,9 @@ func (f fields) add(name, value string) error {
 		return fmt.Errorf("%q is not a field; the fields are %s", strings.TrimSpace(name), strings.Join(known, ", "))
 	}
 	name, value = known[i], strings.Join(strings.Fields(value), " ")
+	if name == fieldLifetime && fold(value) == fieldForever {
+		name, value = fieldForever, "true"
+	}
 	switch {
 	case f[name] != "":
 		return fmt.Errorf("%s: it is given twice", name)

@@ -76,9 +76,7 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 	if len(data) > maxFileSize {
 		return nil, errors.New("the file is larger than 1 MiB")
 	}
-	// YAML refuses both, but with only two levels neither can be misread.
-	text := strings.NewReplacer("\n\t", "\n  ", "\u00a0", " ").Replace(string(data))
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(asYAML(data))); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return specs, nil

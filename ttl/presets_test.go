@@ -51,16 +51,18 @@ session: idle=20m, lifetime=9h`
 
 func TestFilesAsPeopleTypeThem(t *testing.T) {
 	for content, want := range map[string]string{
-		"":                                       "10m, refresh_ahead=10%",
-		"---\n# nothing yet\n":                   "10m, refresh_ahead=10%",
-		"hot:\n":                                 "10m, refresh_ahead=10%",
-		"\ufeffHot:\r\n  LIFETIME: 2 Hours\r\n":  "2h, refresh_ahead=10%",
-		"hot: {refreshAhead: 0.2}":               "10m, refresh_ahead=20%",
-		"hot: {refresh-ahead: 0, jitter: 20 %}":  "10m, jitter=20%",
-		"hot:\n\tlifetime:\u00a01h":              "1h, refresh_ahead=10%",
-		"hot: 1.5h":                              "1h30m, refresh_ahead=10%",
-		"hot: 2w":                                "14d, refresh_ahead=10%",
-		"hot: 1 hour 30 min":                     "1h30m, refresh_ahead=10%",
+		"":                                      "10m, refresh_ahead=10%",
+		"---\n# nothing yet\n":                  "10m, refresh_ahead=10%",
+		"hot:\n":                                "10m, refresh_ahead=10%",
+		"\ufeffHot:\r\n  LIFETIME: 2 Hours\r\n": "2h, refresh_ahead=10%",
+		"hot: {refreshAhead: 0.2}":              "10m, refresh_ahead=20%",
+		"hot: {refresh-ahead: 0, jitter: 20 %}": "10m, jitter=20%",
+		"hot:\n\tlifetime:\u00a01h":             "1h, refresh_ahead=10%",
+		"hot: 1.5h":                             "1h30m, refresh_ahead=10%",
+		"hot: 2w":                               "14d, refresh_ahead=10%",
+		"hot: 1 hour 30 min":                    "1h30m, refresh_ahead=10%",
+		"hot: {lifetime: forever}":              "forever",
+		`{"hot": {"daily": "4:00", "zone": "Etc\/UTC"}}`: "daily=04:00:00, zone=Etc/UTC",
 		"hot: Forever":                           "forever",
 		"hot: {forever: no, lifetime: 1s}":       "1s, refresh_ahead=10%",
 		"hot: {daily: 4:00, zone: UTC}":          "daily=04:00:00, zone=UTC",
@@ -111,6 +113,9 @@ func TestMistakesNameTheFileThePresetAndTheField(t *testing.T) {
 	for content, want := range map[string]string{
 		"a: 1h\na: 2h":               `"a" already`,
 		"a-b: 1h\nA_B: 2h":           "twice",
+		"a: [1h]":                    "not a list",
+		"a: 1,5h":                    "comma",
+		"a: sesion":                  "hot, session",
 		"- 1h":                       "must map names",
 		"a: 1h\n---\nb: 1h":          "second document",
 		strings.Repeat("#", 1<<20+1): "1 MiB",
@@ -137,6 +142,9 @@ func TestAPolicyIsAFieldOfAnApplicationsConfiguration(t *testing.T) {
 			}
 		}
 		wantError(t, format.unmarshal([]byte(`{"a": 300}`), &config{}), "300s?")
+	}
+	if err := json.Unmarshal([]byte(`"daily=4:00, zone=Europe\/Paris"`), new(ttl.Policy)); err != nil {
+		t.Error(err)
 	}
 }
 
