@@ -78,6 +78,10 @@ func (o *observer) labelsOf(name string) *labels {
 	}
 	l := &labels{with(), with(attribute.String("tier", "local")), with(attribute.String("tier", "backend"))}
 	o.labels.Store(name, l)
+	// A series that starts at its first event shows no increase to an alert.
+	for _, event := range []aside.Event{aside.EventStale, aside.EventLoadError, aside.EventBackendError, aside.EventLost} {
+		o.counters[event].Add(context.Background(), 0, l.plain...)
+	}
 	return l
 }
 

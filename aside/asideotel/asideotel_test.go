@@ -54,7 +54,7 @@ func TestMetricsAndSpans(t *testing.T) {
 		synctest.Wait()
 
 		want := `backend.errors{cache=row} 2, absences{cache=row} 1, hits{cache=row,tier=backend} 1, hits{cache=row,tier=local} 1, ` +
-			`invalidations.owed{cache=row} 1, load.duration{cache=row} 3, load.errors{cache=row} 1, loads{cache=row} 3, misses{cache=row} 3, stale{cache=row} 1`
+			`invalidations.lost{cache=row} 0, invalidations.owed{cache=row} 1, load.duration{cache=row} 3, load.errors{cache=row} 1, loads{cache=row} 3, misses{cache=row} 3, stale{cache=row} 1`
 		if got := collect(t, reader); !slices.Equal(got, slices.Sorted(strings.SplitSeq(want, ", "))) {
 			t.Errorf("got %q", got)
 		}
