@@ -46,10 +46,17 @@ func (c *call) parse(names ...string) (args []string, err error) {
 	return args, err
 }
 
+// highControls are obeyed by terminals, and not escaped by encoding/json.
+var highControls = regexp.MustCompile(`[\x7f-\x9f]`)
+
 // print writes result as JSON, or else the table that forPeople writes.
 func (c *call) print(result any, forPeople func(w io.Writer)) error {
 	if c.json {
-		return json.NewEncoder(c.stdout).Encode(result)
+		text, err := json.Marshal(result)
+		if err == nil {
+			_, err = fmt.Fprintln(c.stdout, highControls.ReplaceAllStringFunc(string(text), func(c string) string { return fmt.Sprintf(`\u%04x`, []rune(c)[0]) }))
+		}
+		return err
 	}
 	table := tabwriter.NewWriter(c.stdout, 0, 0, 2, ' ', 0)
 	forPeople(table)

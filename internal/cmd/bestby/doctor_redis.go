@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,31 +81,40 @@ func (u *checkup) checkInfo(config map[string]string) {
 	u.add("snapshots", detail, true, warning, `for Caches, set save "" and appendonly no, and remove dump.rdb; for Stores, use appendonly yes with appendfsync always`)
 }
 
-// checkPermissions queues each command in a transaction that it discards. The
-// server checks permissions as it queues, and runs nothing.
+// checkPermissions tries each command in a form that changes nothing.
 func (u *checkup) checkPermissions(ctx context.Context, n node, space keys.Space) {
-	conn := n.Conn()
-	defer conn.Close()
-	if conn.Do(ctx, "multi").Err() != nil {
-		u.add("permissions", "MULTI is forbidden, so they cannot be checked", true, warning, "grant +multi +discard while doctor runs")
-		return
-	}
-	defer conn.Do(ctx, "discard")
-
-	key := space.Key([]byte("probe"))
+	key := space.Probe(0)
+	namespace, _, _ := strings.Cut(key, ":")
 	var missing []string
-	for _, command := range [][]any{
-		{"get", key}, {"mget", key}, {"set", key, ""}, {"del", key}, {"getrange", key, 0, 0}, {"exists", key}, {"strlen", key},
-		{"eval", "", 1, key}, {"evalsha", "", 1, key}, {"publish", space.Topic(), ""}, {"subscribe", space.TagTopic()}, {"ping"}, {"echo", ""},
-	} {
-		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command") {
-			missing = append(missing, fmt.Sprint("+", command[0]))
+	note := func(command any, err error) {
+		grant := fmt.Sprint("+", command)
+		switch text := fmt.Sprint(err); {
+		case !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "unknown command"):
+			return
+		case strings.Contains(text, " command"):
+		case strings.Contains(text, " channel"):
+			grant = "&" + namespace + ":*"
+		default:
+			grant = "~" + namespace + ":*"
+		}
+		if !slices.Contains(missing, grant) {
+			missing = append(missing, grant)
 		}
 	}
-	namespace, _, _ := strings.Cut(key, ":")
+	for _, command := range [][]any{
+		{"get", key}, {"mget", key}, {"set", key, "", "xx"}, {"del", key}, {"getrange", key, 0, 0}, {"exists", key}, {"strlen", key},
+		{"eval", "", 1, key}, {"evalsha", redis.NewScript("").Hash(), 1, key}, {"publish", key, ""}, {"ping"}, {"echo", ""},
+	} {
+		note(command[0], n.Do(ctx, command...).Err())
+	}
+	subscription := n.Subscribe(ctx, space.TagTopic())
+	defer subscription.Close()
+	_, err := subscription.ReceiveTimeout(ctx, timeout)
+	note("subscribe", err)
+
 	detail := "all that bestby uses are granted"
 	if missing != nil {
 		detail = "missing: " + strings.Join(missing, " ")
 	}
-	u.add("permissions", detail, missing != nil, problem, fmt.Sprintf("ACL SETUSER <user> ~%s:* &%[1]s:* %s", namespace, strings.Join(missing, " ")))
+	u.add("permissions", detail, missing != nil, problem, "ACL SETUSER <user> "+strings.Join(missing, " "))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -93,10 +94,15 @@ func (r inspection) write(w io.Writer) {
 }
 
 func describePayload(payload []byte, mayBeCBOR bool) string {
-	if text, err := cbor.Diagnose(payload); err == nil && mayBeCBOR {
+	quoted := strconv.Quote(string(payload))
+	switch text, err := cbor.Diagnose(payload); {
+	case err != nil || !mayBeCBOR:
+		return quoted
+	case json.Valid(payload): // an entry does not say which codec wrote it
+		return fmt.Sprintf("%s in CBOR, or the JSON %s", text, quoted)
+	default:
 		return text
 	}
-	return strconv.Quote(string(payload))
 }
 
 // read also returns the key's lifetime in ms, which is -1 if it has none.
@@ -108,7 +114,10 @@ func (s *server) read(ctx context.Context, key string) (stored backend.Result, l
 		return stored, 0
 	}
 	value, err := s.redis.Get(ctx, key).Bytes()
-	if err != nil && !errors.Is(err, redis.Nil) && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+	if redis.HasErrorPrefix(err, "WRONGTYPE") {
+		err = failf(exitProblem, "%s is no entry, but a Redis %s", printable(key), cmp.Or(s.redis.Type(ctx, key).Val(), "collection"))
+	}
+	if err != nil && !errors.Is(err, redis.Nil) {
 		return backend.Result{Err: err}, 0
 	}
 	return backend.Result{Value: value, Found: !errors.Is(err, redis.Nil)}, lifetime

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
@@ -43,7 +44,7 @@ func bestby(t *testing.T, wantCode int, args []string, wants ...string) string {
 	var stdout, stderr bytes.Buffer
 	code := run(t.Context(), args, &stdout, &stderr)
 	all := strings.Join(strings.Fields(stdout.String()+stderr.String()), " ")
-	if code != wantCode || strings.Contains(all, password) || strings.Contains(all, "\x1b") || code != 0 && strings.Count(stderr.String(), "\n") != 1 {
+	if code != wantCode || strings.Contains(all, password) || strings.ContainsAny(all, "\x1b\u009b") || code != 0 && strings.Count(stderr.String(), "\n") != 1 {
 		t.Errorf("%q: exit code %d, want %d, with\n%s%s", args, code, wantCode, &stdout, &stderr)
 	}
 	for _, want := range wants {
@@ -97,6 +98,11 @@ func TestEachMistakeIsOneClearLine(t *testing.T) {
 	bestby(t, exitServer, words("doctor", "memcached://"+dead.Addr), "cannot reach")
 	bestby(t, exitServer, words("inspect", "memcached://"+dead.Addr, "key"), "cannot reach")
 	bestby(t, exitServer, words("doctor", "memcached://"+locked.Addr), "like Redis")
+	plain := testserver.StartRedis(t).Addr
+	bestby(t, exitServer, words("doctor", "redis://"+testserver.StartMemcached(t).Addr), "like memcached")
+	bestby(t, exitServer, words("doctor", "redis://"+plain+"?addr="+plain), "no Cluster")
+	bestby(t, exitUsage, words("sweep", url, "--every", "soon"), "no interval")
+	bestby(t, exitUsage, words("sweep", url, "--set-ttl", "sesion"), "session")
 	bestby(t, exitUsage, words(url), "first argument")
 	bestby(t, exitUsage, words("sweep", "--rate", url), "invalid value")
 	bestby(t, exitProblem, words("presets", url), "no such file")
@@ -116,6 +122,7 @@ func TestEachCommandWithAPasswordAndTLS(t *testing.T) {
 	bestby(t, 0, words("sweep", "--ca", cert, url), "total 0")
 	bestby(t, exitProblem, words("inspect", url, "--ca", cert, "k"), "no key k")
 	bestby(t, exitServer, words("doctor", url), "certificate")
+	bestby(t, exitServer, words("doctor", strings.Replace(url, "rediss", "redis", 1)), "TLS")
 
 	users := writeFile(t, filepath.Join(filepath.Dir(cert), "users"), "app:"+password+"\n")
 	addr := testserver.StartMemcached(t, "-Z", "-o", "ssl_chain_cert="+cert+",ssl_key="+key, "-Y", users).Addr + "?tls=true"
@@ -137,13 +144,18 @@ func TestDoctorOnRedis(t *testing.T) {
 
 	server.Do("acl", "setuser", "app", "on", ">"+password, "~bb:*", "resetchannels", "+@all", "-config", "-evalsha")
 	limited := "redis://app:" + password + "@" + server.Addr
-	checkups := decoded[[]checkup](t, bestby(t, exitProblem, words("doctor", "--json", limited), "missing: +evalsha +publish +subscribe", "CONFIG is forbidden"))
+	checkups := decoded[[]checkup](t, bestby(t, exitProblem, words("doctor", "--json", limited), `missing: +evalsha \u0026bb:*`, "CONFIG is forbidden"))
 	for _, f := range checkups[0].Findings {
 		if (f.Level == fine) != (f.Fix == "") {
 			t.Errorf("%+v", f)
 		}
 	}
-	bestby(t, exitProblem, words("doctor", limited, "--namespace", "other"), "missing: +get +mget +set")
+	bestby(t, exitProblem, words("doctor", limited, "--namespace", "other"), "missing: ~other:* +evalsha &other:*")
+	for want, last := range map[string]string{"ok permissions": "+echo", "missing: +echo": "-echo"} {
+		server.Do("acl", "setuser", "app", "&bb:*", "-@all", "+get", "+mget", "+set", "+del", "+getrange", "+exists", "+strlen",
+			"+eval", "+evalsha", "+publish", "+subscribe", "+ping", last)
+		bestby(t, map[string]int{"-echo": exitProblem}[last], words("doctor", limited), want)
+	}
 	server.Do("config", "set", "maxmemory", "1", "maxmemory-policy", "noeviction")
 	bestby(t, exitProblem, words("doctor", url), "problem memory")
 	if stats := server.Do("info", "commandstats"); server.Do("dbsize") != "0" || !strings.Contains(stats, "config|set:calls=4,") {
@@ -164,6 +176,8 @@ func TestDoctorOnMemcached(t *testing.T) {
 	t.Parallel()
 	plain, odd := testserver.StartMemcached(t).Addr, testserver.StartMemcached(t, "-C", "-M", "-I", "2m").Addr
 	bestby(t, 0, words("doctor", "memcached://"+plain), "of 64.0 MiB used", "item limit 1.0 MiB", "ok clock")
+	bestby(t, 0, words("doctor", "memcached://:"+password+"@"+plain))
+	bestby(t, exitProblem, words("inspect", "memcached://"+plain, "auth", "--value"), "no key auth")
 	bestby(t, exitProblem, words("doctor", "memcached://"+plain+"?addr="+odd), odd+" has a problem: CAS", "remove -C", "refuses writes", "2.0 MiB")
 }
 
@@ -210,6 +224,18 @@ func TestInspect(t *testing.T) {
 		}
 		bestby(t, map[string]int{"redis": exitProblem, "memcached": exitUsage}[site.Name], words("inspect", url, "--", "-"+awkwardText), `\x1b`)
 	})
+}
+
+func TestInspectDoesNotGuess(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	server.Do("hset", "hash", "field", "v")
+	server.Do("set", awkwardText, encoded(entry.Entry{Kind: entry.Record, Deadline: entry.Forever, Payload: []byte("5")}))
+	bestby(t, exitProblem, words("inspect", "redis://"+server.Addr, "hash"), "a Redis hash")
+	got := decoded[inspection](t, bestby(t, 0, words("inspect", "redis://"+server.Addr, awkwardText, "--value", "--json")))
+	if got.Key != awkwardText || got.Value != `-22 in CBOR, or the JSON "5"` {
+		t.Errorf("%+v", got)
+	}
 }
 
 func TestPresets(t *testing.T) {

@@ -86,7 +86,18 @@ func (s *server) explain(addr string, err error) error {
 	if _, fromServer := errors.AsType[redis.Error](err); fromServer && s.password != "" {
 		text = strings.ReplaceAll(text, s.password, "***") // it may echo the arguments of AUTH
 	}
-	return fmt.Errorf("cannot reach %s: %s", addr, text)
+	op, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case op != nil && op.Op == "dial":
+		return fmt.Errorf("cannot reach %s: %s", addr, text)
+	case strings.Contains(text, `"ERROR"`):
+		text = "it answers like memcached; use memcached://"
+	case strings.Contains(text, "cluster support disabled"):
+		text = "it is no Cluster, so it takes no addr= in the URL"
+	case op != nil || errors.Is(err, io.EOF) || errors.Is(err, context.DeadlineExceeded):
+		text += "; do the URL and the server agree about TLS?"
+	}
+	return fmt.Errorf("%s: %s", addr, text)
 }
 
 // A node is one Redis primary.
@@ -115,7 +126,7 @@ func (s *server) primaries(ctx context.Context) (nodes []node, err error) {
 	return nodes, err
 }
 
-// dialMemcached logs in as a server started with -Y expects.
+// dialMemcached logs in only if the server asks: any other would store the password.
 func (s *server) dialMemcached(ctx context.Context, network, addr string) (conn net.Conn, err error) {
 	if dialer := (&net.Dialer{Timeout: timeout}); s.tls == nil {
 		conn, err = dialer.DialContext(ctx, network, addr)
@@ -126,7 +137,10 @@ func (s *server) dialMemcached(ctx context.Context, network, addr string) (conn 
 		return conn, err
 	}
 	token := s.user + " " + s.password
-	if _, err = exchange(conn, fmt.Sprintf("set auth 0 0 %d\r\n%s", len(token), token)); err != nil {
+	if _, err = exchange(conn, "version"); errors.Is(err, errPassword) {
+		_, err = exchange(conn, fmt.Sprintf("set auth 0 0 %d\r\n%s", len(token), token))
+	}
+	if err != nil {
 		_ = conn.Close()
 	}
 	return conn, err

@@ -34,26 +34,27 @@ type sweeper struct {
 	*server
 	plan
 	rate       int
+	every      time.Duration
 	checkpoint string
 }
 
 func sweep(ctx context.Context, c *call) (err error) {
 	w := &sweeper{call: c}
 	c.StringVar(&w.Match, "match", "", "sweep the keys that match this glob `pattern`")
-	setTTL := c.String("set-ttl", "", "give this `lifetime` or preset, with jitter, to keys that have none")
-	presetsFile := c.String("presets", "", "take the preset from this `file`")
+	setTTL := c.String("set-ttl", "", "give this `lifetime` (with jitter), deadline or preset to keys that have none")
+	presetsFile := c.String("presets", "", "--set-ttl names a preset of this `file`")
 	c.BoolVar(&w.DeleteExpired, "delete-expired", false, "delete bestby entries that are past all use")
 	c.BoolVar(&w.Apply, "apply", false, "make the changes, which are otherwise only counted")
 	c.IntVar(&w.rate, "rate", 10_000, "scan at most this many `keys` a second; 0 is no limit")
 	c.StringVar(&w.checkpoint, "checkpoint", "", "keep progress in this `file`; the default is in the user's cache directory")
-	every := c.Duration("every", 0, "repeat at this `interval`, such as 1h")
+	c.Func("every", "repeat at this `interval`, such as 1h", w.setEvery)
 	if w.server, _, err = c.parseWithURL(); err != nil {
 		return err
 	}
 	if *setTTL != "" {
 		w.SetTTL, err = lifetimeFrom(*setTTL, *presetsFile)
 	}
-	if err = cmp.Or(err, w.validate(*every)); err != nil {
+	if err = cmp.Or(err, w.validate()); err != nil {
 		return failure{err, exitUsage}
 	}
 	w.Match = cmp.Or(w.Match, "*")
@@ -67,29 +68,38 @@ func sweep(ctx context.Context, c *call) (err error) {
 		if ctx.Err() != nil {
 			return errors.New("interrupted; the same command resumes the sweep")
 		}
-		if _, final := errors.AsType[failure](err); *every == 0 || final {
+		if _, final := errors.AsType[failure](err); w.every == 0 || final {
 			return err
 		}
 		if err != nil {
 			c.complain(err) // the next round resumes
 		}
-		if !task.Sleep(ctx, *every-time.Since(started)) {
+		if !task.Sleep(ctx, w.every-time.Since(started)) {
 			return nil
 		}
 	}
 }
 
-func lifetimeFrom(text, presetsFile string) (policy ttl.Policy, err error) {
-	policy, err = ttl.Parse(text)
-	if presetsFile != "" {
-		presets, errLoad := ttl.Load(presetsFile)
-		if errLoad != nil {
-			return policy, errLoad
-		}
-		if preset, errGet := presets.Get(text); errGet == nil || err != nil {
-			policy, err = preset, errGet
-		}
+// setEvery takes the same units as --set-ttl.
+func (w *sweeper) setEvery(text string) error {
+	now := time.Now()
+	policy, err := ttl.Parse("lifetime=" + text)
+	if w.every = policy.Deadline(now).Sub(now); err != nil || w.every <= 0 {
+		return errors.New("it is no interval such as 15m, 1h or 1d")
 	}
+	return nil
+}
+
+func lifetimeFrom(text, presetsFile string) (policy ttl.Policy, err error) {
+	parse := ttl.Parse
+	if presetsFile != "" { // Parse would take a built-in preset for the file's own
+		presets, err := ttl.Load(presetsFile)
+		if err != nil {
+			return policy, err
+		}
+		parse = presets.Get
+	}
+	policy, err = parse(text)
 	now := time.Now()
 	switch {
 	case err != nil:
@@ -102,7 +112,7 @@ func lifetimeFrom(text, presetsFile string) (policy ttl.Policy, err error) {
 	return policy, nil
 }
 
-func (w *sweeper) validate(every time.Duration) error {
+func (w *sweeper) validate() error {
 	switch {
 	case w.memcached:
 		return errors.New("sweep cannot run on memcached: it has no scan that can be resumed, and cannot change a lifetime only where there is none")
@@ -110,8 +120,8 @@ func (w *sweeper) validate(every time.Duration) error {
 		return errors.New("--apply needs --match; for all keys, give --match '*'")
 	case w.Apply && w.SetTTL.IsZero() && !w.DeleteExpired:
 		return errors.New("--apply needs --set-ttl or --delete-expired")
-	case w.rate < 0 || every < 0:
-		return errors.New("--rate and --every cannot be negative")
+	case w.rate < 0:
+		return errors.New("--rate cannot be negative")
 	}
 	return nil
 }

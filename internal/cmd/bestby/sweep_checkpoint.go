@@ -12,9 +12,12 @@ import (
 	"time"
 )
 
+const maxCheckpointAge = 24 * time.Hour
+
 // A checkpoint is how far a sweep has come, and what it has counted until there.
 type checkpoint struct {
 	Sweep  string `json:"bestby_sweep"` // a hash of the plan and the server processes
+	Saved  time.Time
 	Node   int
 	Cursor uint64
 	Tally  tally
@@ -29,8 +32,10 @@ func hashOf(parts ...any) string {
 func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error) {
 	job := hashOf(w.addrs, w.master, w.db, w.plan)
 	fresh := &checkpoint{Sweep: job, Tally: newTally(time.Now()), path: w.checkpoint}
+	identified := true
 	for _, n := range nodes { // a cursor means nothing to a server that has restarted
-		fresh.Sweep = hashOf(fresh.Sweep, n.name, n.InfoMap(ctx, "server").Item("Server", "run_id"))
+		run := n.InfoMap(ctx, "server").Item("Server", "run_id")
+		fresh.Sweep, identified = hashOf(fresh.Sweep, n.name, run), identified && run != ""
 	}
 	if fresh.path == "" {
 		dir, err := os.UserCacheDir()
@@ -48,6 +53,10 @@ func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error)
 	case errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0:
 	case err != nil || json.Unmarshal(data, saved) != nil || saved.Sweep == "":
 		return nil, failf(exitUsage, "%s is not a readable checkpoint; remove it, or give another --checkpoint", fresh.path)
+	case !identified:
+		fmt.Fprintln(w.stderr, "starting again: without INFO, there is no telling whether a server has restarted")
+	case time.Since(saved.Saved) > maxCheckpointAge:
+		fmt.Fprintln(w.stderr, "starting again: the checkpoint is more than a day old")
 	case saved.Sweep == fresh.Sweep:
 		fmt.Fprintf(w.stderr, "resuming after %d keys\n", saved.Tally.Total.Keys)
 		return saved, nil
@@ -66,6 +75,7 @@ func (c *checkpoint) advance(p *page) {
 
 // save renames, so that a kill leaves the old checkpoint or the new one.
 func (c *checkpoint) save() error {
+	c.Saved = time.Now()
 	data, err := json.Marshal(c)
 	if err == nil {
 		err = os.WriteFile(c.path+".new", data, 0o600)

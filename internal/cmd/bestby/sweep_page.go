@@ -3,18 +3,14 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"math/bits"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/entry"
 )
 
@@ -113,56 +109,6 @@ func (w *sweeper) giveLifetimes(ctx context.Context, n node, p *page) error {
 		p.given += max(0, reply)
 	}
 	return err
-}
-
-func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
-	marks, err := pipelineInts(ctx, n, p.keys, func(key *string) []any { return []any{"eval", "return " + isEntry + " and 1 or 0", 1, key} })
-	if err != nil {
-		return err
-	}
-	var entries []string
-	for i, key := range p.keys {
-		if marks[i] == 1 {
-			entries = append(entries, key)
-		}
-	}
-	b, err := goredis.New(w.redis, goredis.WithTimeout(timeout))
-	if err != nil {
-		return err
-	}
-	defer b.Close()
-
-	// If either clock is ahead, the other keeps a live entry.
-	now := entry.Now()
-	if there, err := n.Time(ctx).Result(); err == nil {
-		now = min(now, entry.At(there))
-	}
-	for keys := range slices.Chunk(entries, 64) { // values can be large
-		results := make([]backend.Result, len(keys))
-		b.Get(ctx, keys, results)
-		var ops []backend.Op
-		for i, stored := range results {
-			var e entry.Entry
-			if stored.Err != nil {
-				return stored.Err
-			}
-			if e.Decode(stored.Value) == nil && e.UsefulUntil() <= now {
-				ops = append(ops, backend.Op{Key: keys[i], Delete: true, If: backend.IfHead, Match: backend.Head(stored.Value)})
-			}
-		}
-		errs := make([]error, len(ops))
-		if w.Apply {
-			errs = b.Apply(ctx, ops)
-		}
-		for i, err := range errs {
-			if err == nil {
-				p.deleted++
-			} else if !errors.Is(err, backend.ErrConflict) {
-				return fmt.Errorf("deleting %s: %w", printable(ops[i].Key), err)
-			}
-		}
-	}
-	return nil
 }
 
 // prefixOf returns up to two parts of a key, without one that looks like an id.

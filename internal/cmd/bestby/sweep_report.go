@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/bestby-go/bestby/ttl"
 )
 
 // These bound a tally's memory.
@@ -19,7 +21,7 @@ const (
 type count struct {
 	Prefix     string `json:"prefix,omitempty"`
 	Keys       int64  `json:"keys"`
-	Bytes      int64  `json:"bytes"`
+	Bytes      int64  `json:"bytes,omitzero"` // 0 where MEMORY is forbidden
 	NoLifetime int64  `json:"no_lifetime"`
 }
 
@@ -68,13 +70,14 @@ func (t *tally) add(p *page) {
 
 type sweepReport struct {
 	count
-	Prefixes []count  `json:"prefixes"`
-	Expiries []bucket `json:"expiries"`
-	Applied  bool     `json:"applied"`
-	Given    int64    `json:"lifetimes_given"`
-	Deleted  int64    `json:"deleted"`
+	Prefixes []count    `json:"prefixes"`
+	Expiries []bucket   `json:"expiries"`
+	Applied  bool       `json:"applied"`
+	SetTTL   ttl.Policy `json:"set_ttl,omitzero"`
+	Given    int64      `json:"lifetimes_given"`
+	Deleted  int64      `json:"deleted"`
 
-	plan plan
+	deleteExpired bool
 }
 
 // A bucket has its busiest minute, because a wide one would hide an avalanche.
@@ -88,7 +91,7 @@ type bucket struct {
 }
 
 func (t *tally) report(p plan) sweepReport {
-	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, Given: t.Given, Deleted: t.Deleted, plan: p, Expiries: []bucket{
+	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, SetTTL: p.SetTTL, Given: t.Given, Deleted: t.Deleted, deleteExpired: p.DeleteExpired, Expiries: []bucket{
 		{Within: "1m", minutes: 1}, {Within: "5m", minutes: 5}, {Within: "15m", minutes: 15}, {Within: "1h", minutes: 60},
 		{Within: "6h", minutes: 360}, {Within: "1d", minutes: 1440}, {Within: "7d", minutes: 7 * 1440}, {Within: "30d", minutes: maxMinutes},
 		{Within: "later", minutes: maxMinutes + 1},
@@ -111,7 +114,11 @@ func (r sweepReport) write(w io.Writer) {
 	r.Prefix = "total"
 	fmt.Fprintln(w, "PREFIX\tKEYS\tMEMORY\tNO LIFETIME")
 	for _, c := range append(r.Prefixes, r.count) {
-		fmt.Fprintf(w, "%s\t%d\t%s\t%d\n", c.Prefix, c.Keys, byteSize(c.Bytes), c.NoLifetime)
+		size := byteSize(c.Bytes)
+		if c.Bytes == 0 && c.Keys > 0 {
+			size = "unknown"
+		}
+		fmt.Fprintf(w, "%s\t%d\t%s\t%d\n", c.Prefix, c.Keys, size, c.NoLifetime)
 	}
 	fmt.Fprintln(w, "\nEXPIRE WITHIN\tKEYS\t\tBUSIEST MINUTE")
 	most := max(1, slices.MaxFunc(r.Expiries, func(a, b bucket) int { return cmp.Compare(a.Keys, b.Keys) }).Keys)
@@ -123,10 +130,10 @@ func (r sweepReport) write(w io.Writer) {
 		fmt.Fprintln(w)
 	}
 	verb := map[bool]string{true: "were", false: "would with --apply be"}[r.Applied]
-	if !r.plan.SetTTL.IsZero() {
-		fmt.Fprintf(w, "\n%d keys %s given a lifetime.\n", r.Given, verb)
+	if !r.SetTTL.IsZero() {
+		fmt.Fprintf(w, "\n%d keys %s given a lifetime: %v, with %.0f%% jitter.\n", r.Given, verb, r.SetTTL, 100*r.SetTTL.Jitter())
 	}
-	if r.plan.DeleteExpired {
+	if r.deleteExpired {
 		fmt.Fprintf(w, "\n%d expired entries %s deleted.\n", r.Deleted, verb)
 	}
 }

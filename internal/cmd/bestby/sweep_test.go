@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,8 +15,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -58,6 +61,43 @@ func TestSweepChangesOnlyWhatItIsToldTo(t *testing.T) {
 
 	precious := writeFile(t, filepath.Join(t.TempDir(), "precious"), `{"mine": true}`)
 	bestby(t, exitUsage, words("sweep", url, "--checkpoint", precious), "not a readable checkpoint")
+}
+
+func TestSweepDeletesWhatATagHasInvalidated(t *testing.T) {
+	t.Parallel()
+	site := backends.At(t, "redis", testserver.StartRedis(t).Addr)
+	s, _ := aside.NewStore(site.Open(), aside.StoreOptions[string, string]{
+		Name: "login", TTL: ttl.Forever(), Tags: func(_, user string) []string { return []string{user} },
+	})
+	if err := errors.Join(s.Set(t.Context(), "a", "gone"), s.Set(t.Context(), "b", "kept"), s.DeleteTag(t.Context(), "gone")); err != nil {
+		t.Fatal(err)
+	}
+	renaming := entry.Entry{Kind: entry.Record, Deadline: entry.Forever, Stamps: []entry.Stamp{{Tag: s.ServerKey("b"), Version: 1}}}
+	testserver.Client(t, site.Addr).Set(t.Context(), s.ServerKey("c"), encoded(renaming), 0)
+
+	bestby(t, 0, words("sweep", "redis://"+site.Addr, "--match", "*", "--delete-expired", "--apply"), "1 expired entries were")
+	if _, err := s.Get(t.Context(), "b"); err != nil {
+		t.Error(err)
+	}
+	bestby(t, exitProblem, words("inspect", "redis://"+site.Addr, s.ServerKey("a")), "no key")
+}
+
+func TestSweepTakesAPresetOnlyFromTheFileThatIsNamed(t *testing.T) {
+	t.Parallel()
+	args := words("sweep", "redis://"+testserver.StartRedis(t).Addr, "--presets", writeFile(t, filepath.Join(t.TempDir(), "p.yaml"), "hot: 30d"), "--set-ttl")
+	bestby(t, 0, append(args, "hot"), "a lifetime: 30d", "10% jitter")
+	bestby(t, exitUsage, append(args, "hot, jitter=50%"), "no preset")
+}
+
+func TestSweepSaysWhatItCannotKnow(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	server.Do("set", "k", "v")
+	server.Do("acl", "setuser", "default", "-info", "-memory", "-eval")
+	args := words("sweep", "redis://"+server.Addr, "--set-ttl", "1h", "--checkpoint", filepath.Join(t.TempDir(), "c"))
+	bestby(t, exitServer, args, "NOPERM")
+	server.Do("acl", "setuser", "default", "+eval")
+	bestby(t, 0, args, "starting again: without INFO", "total 1 unknown")
 }
 
 func TestAKeyThatGotALifetimeMeanwhileKeepsIt(t *testing.T) {

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/goredis"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/report"
+)
+
+func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
+	marks, err := pipelineInts(ctx, n, p.keys, func(key *string) []any { return []any{"eval", "return " + isEntry + " and 1 or 0", 1, key} })
+	if err != nil {
+		return err
+	}
+	var entries []string
+	for i, key := range p.keys {
+		if marks[i] == 1 {
+			entries = append(entries, key)
+		}
+	}
+	b, err := goredis.New(w.redis, goredis.WithTimeout(timeout))
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+
+	// If either clock is ahead, the other keeps a live entry.
+	now := entry.Now()
+	if there, err := n.Time(ctx).Result(); err == nil {
+		now = min(now, entry.At(there))
+	}
+	space := &keyspace.Keyspace{Backend: b, Report: report.New("sweep", nil, nil)}
+	for names := range slices.Chunk(entries, 64) { // values can be large
+		ops, err := removals(ctx, space, names, now)
+		if err != nil {
+			return err
+		}
+		errs := make([]error, len(ops))
+		if w.Apply {
+			errs = b.Apply(ctx, ops)
+		}
+		for i, err := range errs {
+			if err == nil {
+				p.deleted++
+			} else if !errors.Is(err, backend.ErrConflict) {
+				return fmt.Errorf("deleting %s: %w", printable(ops[i].Key), err)
+			}
+		}
+	}
+	return nil
+}
+
+// removals returns a conditional delete for each entry that is past its grace, or
+// whose tag has changed. It reads the tags second: a version never comes back.
+func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now entry.Millis) (ops []backend.Op, err error) {
+	slots := space.Read(ctx, names)
+	var tagNames []string
+	for i := range slots {
+		// The link of a Rename gets its version later.
+		slots[i].Stamps = slices.DeleteFunc(slots[i].Stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
+		for _, stamp := range slots[i].Stamps {
+			tagNames = append(tagNames, stamp.Tag)
+		}
+	}
+	tags := space.Read(ctx, tagNames)
+	for i, slot := range slots {
+		useless := slot.Kind != entry.None && slot.UsefulUntil() <= now
+		err = cmp.Or(err, slot.Err)
+		for _, stamp := range slot.Stamps {
+			useless = useless || tags[0].Fault == nil && tags[0].Version() != stamp.Version
+			err, tags = cmp.Or(err, tags[0].Err), tags[1:]
+		}
+		if useless {
+			ops = append(ops, slot.Remove(names[i]))
+		}
+	}
+	return ops, err
+}
