@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,9 +30,16 @@ func heapBytes() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// eachOutage runs test with a server that refuses, and with one that hangs.
+// eachOutage runs test with a server that is paused, and with one behind a relay
+// that refuses or hangs.
 func eachOutage(t *testing.T, test func(t *testing.T, top topology, c *aside.Cache[int, int], fail, heal func())) {
 	alone(t)
+	t.Run("paused", func(t *testing.T) {
+		onBoth(t, func(t *testing.T, top topology) {
+			server := top.servers[0]
+			test(t, top, newCache(t, top.target, rowOptions()), func() { server.Signal(syscall.SIGSTOP) }, func() { server.Signal(syscall.SIGCONT) })
+		})
+	})
 	for name, fault := range map[string]func(*testserver.Relay){"refusing": (*testserver.Relay).Refuse, "hanging": (*testserver.Relay).Hang} {
 		t.Run(name, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, top topology) {

@@ -124,6 +124,9 @@ func (s *Server) Start() {
 	})
 }
 
+// Signal sends a signal to the server, which must be running.
+func (s *Server) Signal(signal os.Signal) { must(s.t, s.process.Signal(signal)) }
+
 // Stop kills the server.
 func (s *Server) Stop() {
 	if s.process != nil {
