@@ -47,12 +47,15 @@ func (e edit) opFor(t target, s *keyspace.Slot) (*backend.Op, error) {
 	}
 
 	op, err := s.Replace(t.key, &hold)
+	if err != nil {
+		return nil, err
+	}
 	// Readers may come and go meanwhile. Only a hold, or a corrupt entry that may
 	// start like one, has to be replaced exactly.
 	if op.Topic = t.topic; !onHold && s.Fault == nil {
 		op.If, op.Match = backend.UnlessPrefix, entry.Hold.Prefix()
 	}
-	return op, err
+	return op, nil
 }
 
 // otherWriters also drops dead writers, whose part would otherwise last as long

@@ -96,19 +96,17 @@ func (c *Cache) send(ctx context.Context, targets []target, e edit) []error {
 	// A full server refuses a hold, and the old value must not stay. A full
 	// memcached may even refuse a conditional delete.
 	for _, condition := range []backend.Condition{backend.UnlessPrefix, backend.Always} {
-		var ops []backend.Op
+		ops := make([]*backend.Op, len(targets))
 		for i, t := range targets {
 			if errors.Is(errs[i], backend.ErrFull) {
 				c.Report.Warn("the server is full, so a write deletes its keys but cannot hold them", errs[i])
-				ops = append(ops, backend.Op{Key: t.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: t.topic})
+				ops[i] = &backend.Op{Key: t.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: t.topic}
 			}
 		}
-		applied := c.Apply(ctx, ops...)
-		for i := range errs {
-			if errors.Is(errs[i], backend.ErrFull) {
-				if errs[i], applied = applied[0], applied[1:]; errors.Is(errs[i], backend.ErrConflict) {
-					errs[i] = nil
-				}
+		c.ApplySome(ctx, ops, errs)
+		for i, err := range errs {
+			if errors.Is(err, backend.ErrConflict) { // it is held
+				errs[i] = nil
 			}
 		}
 	}

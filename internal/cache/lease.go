@@ -31,8 +31,8 @@ func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
 	ctx, cancel := j.backendShare(j.Tasks.Context(), j.ctx, minLeaseShare)
 	defer cancel()
 	tags := j.tagsOf(ctx, flights)
-	var ops, doubtful []backend.Op
-	for _, f := range flights {
+	ops, errs := make([]*backend.Op, len(flights)), make([]error, len(flights))
+	for i, f := range flights {
 		if !f.state.fenced() {
 			continue
 		}
@@ -47,16 +47,14 @@ func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
 			e = entry.Entry{Kind: e.Kind, Shape: e.Shape, Stamps: e.Stamps, LeaseUntil: e.LeaseUntil}
 		}
 		if op, err := f.slot.Replace(f.Key, &e); err == nil && stamped {
-			ops, f.lease = append(ops, *op), &lease{keyspace.Written(op, &e), tagsUntil}
+			ops[i], f.lease = op, &lease{keyspace.Written(op, &e), tagsUntil}
 		}
 	}
 
-	errs := j.write(ctx, ops)
-	for _, f := range flights {
-		var err error
-		if f.lease != nil {
-			err, errs = errs[0], errs[1:]
-		}
+	j.write(ctx, ops, errs)
+	var doubtful []backend.Op
+	for i, f := range flights {
+		err := errs[i]
 		if errors.Is(err, keyspace.ErrUnavailable) && !errors.Is(err, backend.ErrFull) {
 			doubtful = append(doubtful, f.lease.Remove(f.Key))
 		}
@@ -114,26 +112,17 @@ func (j *job) renewLeases(flights []*flight) {
 func (j *job) replaceLeases(flights []*flight, with func(int, *flight) *entry.Entry) []error {
 	errs := slices.Repeat([]error{backend.ErrConflict}, len(flights))
 	entries := make([]*entry.Entry, len(flights))
-	var ops []backend.Op
+	ops := make([]*backend.Op, len(flights))
 	for i, f := range flights {
-		if f.lease == nil || j.tripped(f.Key) {
-			continue
-		}
-		entries[i] = with(i, f)
-		var op *backend.Op
-		if op, errs[i] = f.lease.Replace(f.Key, entries[i]); errs[i] == nil {
-			ops = append(ops, *op)
+		if f.lease != nil && !j.tripped(f.Key) {
+			entries[i] = with(i, f)
+			ops[i], errs[i] = f.lease.Replace(f.Key, entries[i])
 		}
 	}
 	j.extendTags(flights, entries)
 
 	// Even after Close a lease should go. The backend's timeout bounds the wait.
-	applied := j.write(context.Background(), ops)
-	for i := range errs {
-		if errs[i] == nil {
-			errs[i], applied = applied[0], applied[1:]
-		}
-	}
+	j.write(context.Background(), ops, errs)
 	return errs
 }
 
@@ -153,13 +142,12 @@ func (j *job) extendTags(flights []*flight, entries []*entry.Entry) {
 }
 
 // write applies the ops of a load. Their failure costs only a later miss.
-func (j *job) write(ctx context.Context, ops []backend.Op) []error {
-	errs := j.Apply(ctx, ops...)
+func (j *job) write(ctx context.Context, ops []*backend.Op, errs []error) {
+	j.ApplySome(ctx, ops, errs)
 	for i, err := range errs {
 		if errors.Is(err, keyspace.ErrUnavailable) && ctx.Err() == nil {
 			j.Report.Warn("a load could not be stored", err)
 			j.probe(j.Backend.Shard(ops[i].Key), ops[i].Key)
 		}
 	}
-	return errs
 }

@@ -91,6 +91,23 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 	return errs
 }
 
+// ApplySome applies the ops that are not nil. It sets their errors in errs, and
+// leaves the others alone.
+func (k *Keyspace) ApplySome(ctx context.Context, ops []*backend.Op, errs []error) {
+	var some []backend.Op
+	for _, op := range ops {
+		if op != nil {
+			some = append(some, *op)
+		}
+	}
+	applied := k.Apply(ctx, some...)
+	for i, op := range ops {
+		if op != nil {
+			errs[i], applied = applied[0], applied[1:]
+		}
+	}
+}
+
 // Put returns an op that stores e, or that deletes key if e is nil or of no
 // more use. It gives e a token if it has none.
 func Put(key string, e *entry.Entry) (op backend.Op, err error) {
@@ -112,15 +129,19 @@ func Put(key string, e *entry.Entry) (op backend.Op, err error) {
 // Replace is [Put], provided that key still holds what s saw.
 func (s *Slot) Replace(key string, e *entry.Entry) (*backend.Op, error) {
 	op, err := Put(key, e)
+	if err != nil {
+		return nil, err
+	}
 	if op.If = backend.IfAbsent; s.found {
 		op.If, op.Match = backend.IfHead, s.head
 	}
-	return &op, err
+	return &op, nil
 }
 
-// Remove returns an op that deletes key, provided that it still holds what s saw.
+// Remove is [Slot.Replace] with nothing, which cannot fail.
 func (s *Slot) Remove(key string) backend.Op {
-	return backend.Op{Key: key, Delete: true, If: backend.IfHead, Match: s.head}
+	op, _ := s.Replace(key, nil)
+	return *op
 }
 
 // Written returns the slot that an applied op for e leaves.

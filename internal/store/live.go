@@ -82,10 +82,8 @@ func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.S
 	return s.noted(ctx, key, cmp.Or(err, outcome))
 }
 
-// rewrite returns the op that replaces a record with an edited copy.
-func rewrite(key string, slot *keyspace.Slot, edit func(*entry.Entry)) (*backend.Op, error) {
-	e := slot.Entry
-	e.Token = 0
-	edit(&e)
-	return slot.Replace(key, &e)
+// rewrite returns the op that stores slot's edited record, if the key is unchanged.
+func rewrite(key string, slot *keyspace.Slot) (*backend.Op, error) {
+	slot.Token = 0
+	return slot.Replace(key, &slot.Entry)
 }

@@ -31,7 +31,9 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 		}
 		tag := keyspace.NewTag(version, lastMoment(&e))
 		op, err := slot.Replace(from, tag)
-		link = keyspace.Written(op, tag)
+		if err == nil {
+			link = keyspace.Written(op, tag)
+		}
 		return op, err
 	})
 	if err != nil {
@@ -39,7 +41,7 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 	}
 
 	// It has committed. If the rest fails, the copy stays live through its link.
-	err = s.withLive(ctx, to, func(slot *keyspace.Slot) (*backend.Op, error) { return rewrite(to, slot, func(*entry.Entry) {}) })
+	err = s.withLive(ctx, to, func(slot *keyspace.Slot) (*backend.Op, error) { return rewrite(to, slot) })
 	if err == nil || errors.Is(err, negative.ErrNotFound) {
 		s.Apply(ctx, link.Remove(from))
 	}

@@ -45,7 +45,8 @@ func (s Store) Get(ctx context.Context, key string) (payload []byte, err error) 
 		if !renewing {
 			return nil, nil
 		}
-		return rewrite(key, slot, func(e *entry.Entry) { e.Deadline = renewed })
+		slot.Deadline = renewed
+		return rewrite(key, slot)
 	})
 	if renewing && errors.Is(err, keyspace.ErrUnavailable) {
 		s.Report.Warn("a sliding lifetime could not be renewed", err)
@@ -137,7 +138,8 @@ func (s Store) Update(ctx context.Context, key string, change func(payload []byt
 		if slot.Deadline <= entry.Now() {
 			return nil, negative.ErrNotFound // it expired while change ran
 		}
-		return rewrite(key, slot, func(e *entry.Entry) { e.Payload, e.Stamps = d.Payload, append(kept, added...) })
+		slot.Payload, slot.Stamps = d.Payload, append(kept, added...)
+		return rewrite(key, slot)
 	})
 }
 
@@ -149,7 +151,7 @@ func (s Store) Expire(ctx context.Context, key string, policy ttl.Policy) error 
 		if _, err := s.stamp(ctx, tagsOf(slot.Stamps), lastMoment(&slot.Entry)); err != nil {
 			return nil, err
 		}
-		return rewrite(key, slot, func(*entry.Entry) {})
+		return rewrite(key, slot)
 	})
 }
 
