@@ -81,7 +81,7 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	budget := min(client.MaxIdleConns, connections)
 	limits := coalesce.Limits{ReadLanes: max(1, budget/4), WriteLanes: max(1, budget/2), WriteBatch: 1}
 	for i, name := range names {
-		shards[i] = coalesce.NewShard(m, name, server{client}, limits)
+		shards[i] = coalesce.NewShard(m, name, server{client, m}, limits)
 	}
 	return &Backend{m}, nil
 }

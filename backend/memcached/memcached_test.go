@@ -6,7 +6,9 @@ import (
 	"hash/fnv"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -60,6 +62,27 @@ func TestOnlyTheKeysOfADeadServerFail(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestASilentServerDelaysNoWriteToAnother(t *testing.T) {
+	t.Parallel()
+	healthy, silent := testserver.StartMemcached(t).Addr, testserver.NewRelay(t, testserver.StartMemcached(t).Addr)
+	b := backends.Owned(memcached.New(consistent(t, healthy, silent.Addr), memcached.WithTimeout(time.Hour)))(t)
+	ops := map[string]backend.Op{}
+	for i := 0; len(ops) < 2; i++ {
+		key := fmt.Sprint("k", i)
+		ops[b.Shard(key)] = backend.Op{Key: key, Value: []byte("v")}
+	}
+	silent.Hang()
+	var applying sync.WaitGroup
+	defer applying.Wait()
+	defer silent.Refuse()
+	applying.Go(func() { b.Apply(t.Context(), []backend.Op{ops[silent.Addr], ops[healthy]}) })
+	testserver.Eventually(t, "the healthy server has its write", func() bool {
+		results := make([]backend.Result, 1)
+		b.Get(t.Context(), []string{ops[healthy].Key}, results)
+		return results[0].Found
+	})
 }
 
 func TestANewServerTakesItsShareAndPlacementNeverChanges(t *testing.T) {

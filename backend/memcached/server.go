@@ -15,11 +15,18 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
+// casLifetime bounds the age of a CAS id. Ids start again when the server
+// restarts, so an old one could match a new item.
+const casLifetime = time.Second
+
 // errOutOfStep is for a connection that has had one reply too many, as from a
 // faulty proxy, and now answers each request with the reply to an earlier one.
 var errOutOfStep = errors.New("memcached: a reply holds a key that was not asked for")
 
-type server struct{ client *memcache.Client }
+type server struct {
+	client *memcache.Client
+	reads  backend.Backend // to batch the reads that writes need
+}
 
 func (s server) Read(ctx context.Context, keys []string, results []backend.Result) {
 	if s.dropIdleAfter(s.fetch(keys, results)) && ctx.Err() == nil {
@@ -75,45 +82,70 @@ func (s server) dropIdleAfter(err error) (broken bool) {
 	return broken
 }
 
-func (s server) Write(_ context.Context, commands []backend.Op, errs []error) {
-	for i := range commands {
-		errs[i] = explain(s.send(&commands[i]))
+func (s server) Write(ctx context.Context, ops []backend.Op, errs []error) {
+	for i := range ops {
+		errs[i] = explain(s.apply(ctx, &ops[i]))
 		s.dropIdleAfter(errs[i])
 	}
 }
 
-// send runs a command that [Backend.Apply] has chosen. None is a set, which drops the
-// old value when the new one is refused.
-func (s server) send(command *backend.Op) error {
-	item := &memcache.Item{Key: command.Key, Expiration: -1} // with cas, a conditional delete
-	if !command.Delete {
-		item.Value, item.Expiration = command.Value, expiration(command.TTL, time.Now())
-	}
-	switch {
-	case command.If == ifUnchanged:
-		var lapsed bool
-		if item.CasID, lapsed = casID(command.Match); lapsed {
-			return backend.ErrConflict
+// apply never uses set, which drops the old value when the new one is refused.
+// It tries again only when the server says that nothing was written.
+func (s server) apply(ctx context.Context, op *backend.Op) error {
+	if op.Delete && op.If == backend.Always {
+		if err := s.client.Delete(op.Key); !errors.Is(err, memcache.ErrCacheMiss) {
+			return err
 		}
-		return s.client.CompareAndSwap(item)
-	case command.If == backend.IfAbsent:
-		return s.client.Add(item)
-	case !command.Delete:
-		return s.client.Replace(item)
+		return nil
 	}
-	if err := s.client.Delete(command.Key); !errors.Is(err, memcache.ErrCacheMiss) {
-		return err
+	item := &memcache.Item{Key: op.Key, Expiration: -1} // with cas, a conditional delete
+	if !op.Delete {
+		item.Value, item.Expiration = op.Value, expiration(op.TTL, time.Now())
 	}
-	return nil
+	if op.If == backend.IfAbsent && !op.Delete {
+		if err := s.client.Add(item); !errors.Is(err, memcache.ErrNotStored) {
+			return err
+		}
+		return backend.ErrConflict
+	}
+
+	for {
+		var read [1]backend.Result
+		asked := time.Now()
+		s.reads.Get(ctx, []string{op.Key}, read[:])
+		stored := read[0]
+
+		var err error
+		switch {
+		case stored.Err != nil:
+			return stored.Err
+		case !op.Allows(stored.Value, stored.Found):
+			return backend.ErrConflict
+		case !stored.Found && op.Delete:
+			return nil
+		case !stored.Found:
+			err = s.client.Add(item)
+		case op.If == backend.Always:
+			err = s.client.Replace(item)
+		case stored.Version == 0:
+			return errors.New("memcached: the server has CAS disabled; start it without -C")
+		case time.Since(asked) > max(casLifetime, s.reads.Timeout()):
+			continue
+		default:
+			item.CasID = stored.Version
+			err = s.client.CompareAndSwap(item)
+		}
+		if !errors.Is(err, memcache.ErrNotStored) && !errors.Is(err, memcache.ErrCASConflict) && !errors.Is(err, memcache.ErrCacheMiss) {
+			return err
+		}
+	}
 }
 
-// explain turns refusals into the errors of package backend.
+// explain gives types to the refusals that gomemcache reports as text.
 func explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, backend.ErrConflict):
 		return err
-	case errors.Is(err, memcache.ErrNotStored), errors.Is(err, memcache.ErrCASConflict), errors.Is(err, memcache.ErrCacheMiss):
-		return backend.ErrConflict
 	case strings.Contains(err.Error(), "SERVER_ERROR object too large"):
 		return fmt.Errorf("%w for memcached's item size limit (-I)", backend.ErrTooLarge)
 	case strings.Contains(err.Error(), "SERVER_ERROR out of memory"):
