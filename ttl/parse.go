@@ -49,11 +49,13 @@ func (s spec) over(base Policy) (Policy, error) {
 			base = preset
 			continue
 		case named:
-		case given[fieldLifetime] != "":
-			return Policy{}, fmt.Errorf("%.80q: a comma starts a new field; write a duration as 1.5h or 1h30m", s.text)
-		case !strings.ContainsAny(part, "0123456789") && fold(part) != fieldForever:
+		case fold(part) == fieldForever:
+			name, value = fieldForever, "true"
+		case !strings.ContainsAny(part, "0123456789"):
 			return Policy{}, fmt.Errorf("%.80q is not a duration such as 90s, 1h30m or 2d, nor forever, nor a leading preset (%s)",
 				strings.TrimSpace(part), strings.Join(Presets{}.Names(), ", "))
+		case given[fieldLifetime] != "":
+			return Policy{}, fmt.Errorf("%.80q: a comma starts a new field; write a duration as 1.5h or 1h30m", s.text)
 		default:
 			name, value = fieldLifetime, part
 		}

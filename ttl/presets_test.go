@@ -114,6 +114,7 @@ func TestMistakesNameTheFileThePresetAndTheField(t *testing.T) {
 		"a: 1h\na: 2h":               `"a" already`,
 		"a-b: 1h\nA_B: 2h":           "twice",
 		"a: [1h]":                    "not a list",
+		"a: 1h, forever":             "lifetime and forever",
 		"a: 1,5h":                    "comma",
 		"a: sesion":                  "hot, session",
 		"- 1h":                       "must map names",

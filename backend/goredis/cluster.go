@@ -104,8 +104,11 @@ func (c *cluster) run(ctx context.Context, n int, argsOf func(int) []any) []*red
 			_ = pipe.Process(ctx, once{cmds[i]}) // it only queues
 		}
 	}
-	_, _ = pipe.Exec(ctx) // each command keeps its error
+	_, err = pipe.Exec(ctx)
 	for _, cmd := range cmds {
+		if cmd.Err() == nil && cmd.Val() == nil {
+			cmd.SetErr(err) // a hook may fail and tell no command
+		}
 		checkReceipt(cmd)
 	}
 	return cmds

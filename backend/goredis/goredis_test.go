@@ -142,6 +142,25 @@ func TestAWriteThatAReplicaRefusesEndsItsConnection(t *testing.T) {
 	}
 }
 
+type refusal struct{ error }
+
+func (refusal) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (refusal) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (r refusal) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(context.Context, []redis.Cmder) error { return r }
+}
+
+func TestAHookThatRefusesIsHeard(t *testing.T) {
+	t.Parallel()
+	hook, client := refusal{errors.New("the breaker is open")}, testserver.Client(t, testserver.Redis(t))
+	client.AddHook(hook)
+	b := backends.Owned(goredis.New(client, goredis.WithTimeout(backends.Patient)))(t)
+	if read, write := get(t, b, "k").Err, apply(t, b, backend.Op{Key: "k"}); !errors.Is(read, hook) || !errors.Is(write, hook) {
+		t.Errorf("got %v and %v", read, write)
+	}
+}
+
 func TestACluster(t *testing.T) {
 	t.Parallel()
 	cluster := testserver.DefaultRedis.StartCluster(t, false)

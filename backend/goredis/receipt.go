@@ -1,6 +1,7 @@
 package goredis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,12 +26,12 @@ func newReceipt() string { return strconv.FormatUint(rand.Uint64()|1<<63, 16) }
 // raw command, so they are sent once.
 func execChecked(ctx context.Context, server *redis.Client, cmds ...redis.Cmder) {
 	pipe, receipt := server.Pipeline(), newReceipt()
-	echo := redis.NewRawWriteToCmd(ctx, &expectation{rest: "$16\r\n" + receipt + "\r\n"}, "echo", receipt)
+	expected := &expectation{rest: "$16\r\n" + receipt + "\r\n"}
+	echo := redis.NewRawWriteToCmd(ctx, expected, "echo", receipt)
 	_ = pipe.BatchProcess(ctx, append(cmds, echo)...) // it only queues
-	_, _ = pipe.Exec(ctx)
-	if err := echo.Err(); err != nil {
+	if _, err := pipe.Exec(ctx); expected.rest != "" {
 		for _, cmd := range cmds {
-			cmd.SetErr(err)
+			cmd.SetErr(cmp.Or(echo.Err(), err, errOutOfStep)) // a hook may fail and tell no command
 		}
 	}
 }

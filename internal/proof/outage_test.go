@@ -30,14 +30,25 @@ func heapBytes() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+// pause waits until all threads of a child have stopped, which a signal alone does not.
+func pause(pid int) {
+	must(0, syscall.Kill(pid, syscall.SIGSTOP))
+	for {
+		if _, err := syscall.Wait4(pid, nil, syscall.WUNTRACED, nil); !errors.Is(err, syscall.EINTR) {
+			must(0, err)
+			return
+		}
+	}
+}
+
 // eachOutage runs test with a server that is paused, and with one behind a relay
 // that refuses or hangs.
 func eachOutage(t *testing.T, test func(t *testing.T, top topology, c *aside.Cache[int, int], fail, heal func())) {
 	alone(t)
 	t.Run("paused", func(t *testing.T) {
 		onBoth(t, func(t *testing.T, top topology) {
-			server := top.servers[0]
-			test(t, top, newCache(t, top.target, rowOptions()), func() { server.Signal(syscall.SIGSTOP) }, func() { server.Signal(syscall.SIGCONT) })
+			pid := top.servers[0].Pid()
+			test(t, top, newCache(t, top.target, rowOptions()), func() { pause(pid) }, func() { must(0, syscall.Kill(pid, syscall.SIGCONT)) })
 		})
 	})
 	for name, fault := range map[string]func(*testserver.Relay){"refusing": (*testserver.Relay).Refuse, "hanging": (*testserver.Relay).Hang} {

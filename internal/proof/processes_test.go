@@ -196,7 +196,7 @@ func TestHowSoonAnotherProcessDropsItsLocalCopy(t *testing.T) {
 		slices.Sort(lags)
 		within(t, "at p99", lags[len(lags)*99/100], 10*time.Millisecond)
 
-		within(t, "after a pause", lag(reader, func() { must(0, reader.Process.Signal(syscall.SIGSTOP)) }, func() {
+		within(t, "after a pause", lag(reader, func() { pause(reader.Process.Pid) }, func() {
 			time.Sleep(sized(100*time.Millisecond, 3*time.Second))
 			must(0, reader.Process.Signal(syscall.SIGCONT))
 		}), 2*time.Second)

@@ -124,8 +124,8 @@ func (s *Server) Start() {
 	})
 }
 
-// Signal sends a signal to the server, which must be running.
-func (s *Server) Signal(signal os.Signal) { must(s.t, s.process.Signal(signal)) }
+// Pid returns the id of the server's process.
+func (s *Server) Pid() int { return s.process.Pid }
 
 // Stop kills the server.
 func (s *Server) Stop() {

@@ -82,6 +82,9 @@ func sweep(ctx context.Context, c *call) (err error) {
 
 // setEvery takes the same units as --set-ttl.
 func (w *sweeper) setEvery(text string) error {
+	if text == "0" {
+		return nil // once
+	}
 	now := time.Now()
 	policy, err := ttl.Parse("lifetime=" + text)
 	if w.every = policy.Deadline(now).Sub(now); err != nil || w.every <= 0 {
