@@ -35,19 +35,6 @@ func (n node) Read(ctx context.Context, keys []string, results []backend.Result)
 	redirect(ctx, n.cluster, keys, results, func(r backend.Result) error { return r.Err }, n.cluster.Read)
 }
 
-// resultOf interprets the reply to a GET. As with MGET, a key that holds no
-// string is missing.
-func resultOf(value []byte, err error) backend.Result {
-	switch {
-	case err == nil:
-		return backend.Result{Value: value, Found: true}
-	case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return backend.Result{}
-	default:
-		return backend.Result{Err: err}
-	}
-}
-
 func (n node) Write(ctx context.Context, ops []backend.Op, errs []error) {
 	scripts, cmds := make([]*redis.Cmd, len(ops)), make([]redis.Cmder, len(ops), len(ops)+1)
 	for i := range ops {

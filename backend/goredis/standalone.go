@@ -2,6 +2,7 @@ package goredis
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -17,13 +18,23 @@ type standalone struct {
 
 func (s *standalone) Read(ctx context.Context, keys []string, results []backend.Result) {
 	ctx = redis.WithoutCache(ctx)
-	err := s.mget(ctx, keys, results)
+	err := s.fetch(ctx, keys, results)
 	if err != nil && ctx.Err() == nil {
-		err = s.mget(ctx, keys, results)
+		err = s.fetch(ctx, keys, results)
 	}
 	for i := 0; err != nil && i < len(results); i++ {
 		results[i] = backend.Result{Err: err}
 	}
+}
+
+func (s *standalone) fetch(ctx context.Context, keys []string, results []backend.Result) error {
+	if len(keys) > 1 {
+		return s.mget(ctx, keys, results)
+	}
+	get := redis.NewStringCmd(ctx, "get", &keys[0]) // a large value travels alone, and mget would copy it
+	execChecked(ctx, s.client(), get)
+	results[0] = resultOf(get.Bytes())
+	return results[0].Err
 }
 
 func (s *standalone) Write(ctx context.Context, ops []backend.Op, errs []error) {
@@ -33,4 +44,17 @@ func (s *standalone) Write(ctx context.Context, ops []backend.Op, errs []error) 
 		execChecked(ctx, s.client(), cmd)
 	}
 	readOutcomes(cmd, errs)
+}
+
+// resultOf interprets the reply to a GET. As with MGET, a key that holds no
+// string is missing.
+func resultOf(value []byte, err error) backend.Result {
+	switch {
+	case err == nil:
+		return backend.Result{Value: value, Found: true}
+	case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return backend.Result{}
+	default:
+		return backend.Result{Err: err}
+	}
 }
