@@ -50,7 +50,7 @@ func (s spec) over(base Policy) (Policy, error) {
 			continue
 		case named:
 		case fold(part) == fieldForever:
-			name, value = fieldForever, "true"
+			name, value = fieldLifetime, fieldForever
 		case !strings.ContainsAny(part, "0123456789"):
 			return Policy{}, fmt.Errorf("%.80q is not a duration such as 90s, 1h30m or 2d, nor forever, nor a leading preset (%s)",
 				strings.TrimSpace(part), strings.Join(Presets{}.Names(), ", "))

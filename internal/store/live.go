@@ -33,7 +33,7 @@ func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (s
 	}
 	result := live
 	if len(slot.Stamps) > 0 {
-		for i, tag := range s.Read(ctx, tagsOf(slot.Stamps)) {
+		for i, tag := range s.Read(ctx, TagsOf(slot.Stamps)) {
 			switch {
 			case tag.Err != nil:
 				return gone, tag.Err
@@ -45,7 +45,7 @@ func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (s
 		}
 	}
 	if result == live { // a Rename's link has served, and any rewrite drops it
-		slot.Stamps = slices.DeleteFunc(slot.Stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
+		slot.Stamps = WithoutLinks(slot.Stamps)
 	}
 	if slot.Deadline <= entry.Now() {
 		return gone, nil
@@ -53,7 +53,13 @@ func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (s
 	return result, nil
 }
 
-func tagsOf(stamps []entry.Stamp) []string {
+// WithoutLinks removes the links of a Rename from stamps, which leaves the tags.
+func WithoutLinks(stamps []entry.Stamp) []entry.Stamp {
+	return slices.DeleteFunc(stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
+}
+
+// TagsOf returns the server key of each stamp.
+func TagsOf(stamps []entry.Stamp) []string {
 	tags := make([]string, len(stamps))
 	for i, stamp := range stamps {
 		tags[i] = stamp.Tag

@@ -130,7 +130,7 @@ func (s Store) Update(ctx context.Context, key string, change func(payload []byt
 			return nil, err
 		}
 		kept := slices.DeleteFunc(slot.Stamps, func(old entry.Stamp) bool { return slices.Contains(d.Dropped, old.Tag) })
-		had := tagsOf(kept)
+		had := TagsOf(kept)
 		added, err := s.stamp(ctx, slices.DeleteFunc(d.Tags, func(tag string) bool { return slices.Contains(had, tag) }), lastMoment(&slot.Entry))
 		if err != nil {
 			return nil, err
@@ -148,7 +148,7 @@ func (s Store) Expire(ctx context.Context, key string, policy ttl.Policy) error 
 	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
 		setLifetime(&slot.Entry, policy)
 		// This only extends the tags. The record keeps the versions that it has.
-		if _, err := s.stamp(ctx, tagsOf(slot.Stamps), lastMoment(&slot.Entry)); err != nil {
+		if _, err := s.stamp(ctx, TagsOf(slot.Stamps), lastMoment(&slot.Entry)); err != nil {
 			return nil, err
 		}
 		return rewrite(key, slot)

@@ -10,9 +10,9 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/store"
 )
 
 func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
@@ -64,11 +64,8 @@ func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now
 	slots := space.Read(ctx, names)
 	var tagNames []string
 	for i := range slots {
-		// The link of a Rename gets its version later.
-		slots[i].Stamps = slices.DeleteFunc(slots[i].Stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
-		for _, stamp := range slots[i].Stamps {
-			tagNames = append(tagNames, stamp.Tag)
-		}
+		slots[i].Stamps = store.WithoutLinks(slots[i].Stamps) // a link gets its version later
+		tagNames = append(tagNames, store.TagsOf(slots[i].Stamps)...)
 	}
 	tags := space.Read(ctx, tagNames)
 	for i, slot := range slots {
