@@ -5,6 +5,7 @@
 local call, keys, args = redis.pcall, KEYS, ARGV
 local ALWAYS, IF_ABSENT, IF_HEAD = '0', '1', '2'
 local FOREVER, DELETE, APPLIED, CONFLICT = '0', '-1', 0, 1
+local isReplica = false
 
 -- Returns whether the condition holds, or nil and an error.
 local function holds(key, condition, match)
@@ -34,14 +35,13 @@ local function apply(i, inPlace)
     elseif lifetime ~= DELETE then
       reply = call('SET', key, value, 'PX', lifetime)
     end
-    if reply ~= 0 and reply ~= 1 and reply.err then return reply.err end
+    if reply ~= 0 and reply ~= 1 and reply.err then
+      isReplica = isReplica or string.find(reply.err, 'READONLY', 1, true)
+      return reply.err
+    end
   end
   if topic ~= '' then call('PUBLISH', topic, key) end
   return APPLIED
-end
-
-local function failedWith(outcome, code)
-  return outcome ~= APPLIED and outcome ~= CONFLICT and string.find(outcome, code, 1, true)
 end
 
 -- Writes come first, so that no delete lets them past the memory limit.
@@ -51,7 +51,7 @@ for i = 1, #keys do
   outcomes[i] = outcome
   if not outcome then
     later[#later + 1] = i
-  elseif failedWith(outcome, 'OOM') then
+  elseif outcome ~= APPLIED and outcome ~= CONFLICT and string.find(outcome, 'OOM', 1, true) then
     local size = call('STRLEN', keys[i])
     if type(size) == 'number' and size > 0 and #args[5 * i - 1] <= size then later[#later + 1] = i end
   end
@@ -61,7 +61,5 @@ for _, i in ipairs(later) do
 end
 
 -- As an error reply, this makes the client dial again, and so find a new primary.
-for i = 1, #keys do
-  if failedWith(outcomes[i], 'READONLY') then return {err = 'READONLY the server is a replica'} end
-end
+if isReplica then return {err = 'READONLY the server is a replica'} end
 return outcomes

@@ -96,9 +96,12 @@ func (c *Cache) send(ctx context.Context, targets []target, e edit) []error {
 	// A full server refuses a hold, and the old value must not stay. A full
 	// memcached may even refuse a conditional delete.
 	for _, condition := range []backend.Condition{backend.UnlessPrefix, backend.Always} {
+		if !slices.ContainsFunc(errs, isFull) {
+			break
+		}
 		ops := make([]*backend.Op, len(targets))
 		for i, t := range targets {
-			if errors.Is(errs[i], backend.ErrFull) {
+			if isFull(errs[i]) {
 				c.Report.Warn("the server is full, so a write deletes its keys but cannot hold them", errs[i])
 				ops[i] = &backend.Op{Key: t.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: t.topic}
 			}
@@ -112,3 +115,5 @@ func (c *Cache) send(ctx context.Context, targets []target, e edit) []error {
 	}
 	return errs
 }
+
+func isFull(err error) bool { return errors.Is(err, backend.ErrFull) }
