@@ -1,6 +1,6 @@
 // Package aside wraps database reads in a cache, and keeps expiring data there.
 //
-// A [Cache] holds copies of data whose truth is elsewhere. [Cache.Get] loads a
+// A [Cache] holds copies of data whose truth is elsewhere. [Cache.Load] loads a
 // missing key once across all processes, and after [Cache.Delete] no process
 // reads the old row, even if a load was under way. [Write] extends that over a
 // transaction, and over a crash just after its commit. When the backend is down,
@@ -15,9 +15,10 @@ package aside
 
 import (
 	"context"
-	"errors"
 
 	"github.com/bestby-go/bestby/internal/cache"
+	"github.com/bestby-go/bestby/internal/flight"
+	"github.com/bestby-go/bestby/internal/invalidate"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/store"
 	"github.com/bestby-go/bestby/negative"
@@ -30,7 +31,7 @@ var (
 	ErrNotFound = negative.ErrNotFound
 
 	// ErrMiss means that [Cache.Peek] found nothing cached.
-	ErrMiss = errors.New("bestby: nothing is cached")
+	ErrMiss = cache.ErrMiss
 
 	// ErrExists means that [Store.Add] or [Store.Rename] found the key taken.
 	ErrExists = store.ErrExists
@@ -42,11 +43,15 @@ var (
 
 	// ErrPending means that an invalidation has not landed. The Cache retries
 	// it, and this process bypasses the entry meanwhile.
-	ErrPending = cache.ErrPending
+	ErrPending = invalidate.ErrPending
 
 	// ErrLost accompanies ErrPending when invalidations will not be retried:
-	// 250,000 were owed already, or the Cache or its backend was closed.
-	ErrLost = cache.ErrLost
+	// 250,000 were owed already, or the backend or its last Cache was closed.
+	ErrLost = invalidate.ErrLost
+
+	// ErrOverloaded means that MaxLoads loads were under way, and that this one
+	// got no turn within LoadTimeout.
+	ErrOverloaded = flight.ErrOverloaded
 
 	// ErrCycle means that a loader read its own key, directly or through others.
 	ErrCycle = cache.ErrCycle
@@ -61,10 +66,19 @@ var (
 // Given change's context, [Cache.Delete] and [Cache.DeleteTag] take effect at once
 // and last until the outermost Write returns, so call them before the commit.
 // If the process dies, or change fails or panics, they last about five seconds
-// more. They do not report an outage: what is owed shows in the log, in
+// more, unless the error is [RolledBack]. They do not report an outage: what is owed shows in the log, in
 // [Cache.Stats] and in [Cache.Flush].
 //
-// Reads with that context go to their loader, and are neither shared nor stored.
+// [Cache.Get] with that context goes straight to its loader, which may use the
+// transaction; the result is neither shared nor stored. [Cache.Load] is an ordinary
+// cached read, which sees only committed rows.
 func Write(ctx context.Context, change func(context.Context) error) error {
-	return cache.Write(ctx, change)
+	return invalidate.Write(ctx, change)
 }
+
+// RolledBack marks an error of [Write]'s function as "nothing was committed", so
+// that its keys can be cached again at once. Do not use it for an error of the
+// commit itself, which may have succeeded all the same.
+//
+// The result matches err with errors.Is, and is nil if err is.
+func RolledBack(err error) error { return invalidate.RolledBack(err) }

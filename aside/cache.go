@@ -8,147 +8,193 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
+	"github.com/bestby-go/bestby/internal/clone"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/local"
 )
 
-var errNoLoader = errors.New("bestby: the loader is nil")
+var (
+	errNilLoader = errors.New("bestby: the loader is nil")
+	errNoLoader  = errors.New("bestby: the Cache has neither a Loader nor a BatchLoader")
+)
 
 // Cache holds copies of data whose truth is elsewhere. It is safe for concurrent
 // use, and every caller gets a value of its own.
 //
 // It has no Set, because two writers can set in the wrong order. To update a
-// key, call Delete; to prime it, Get.
+// key, call Delete; to prime it, Load.
 type Cache[K comparable, V any] struct {
-	typed[K, V]
+	typed   typed[K, V]
 	options CacheOptions[K, V]
 	core    *cache.Cache
-	local   *localTier[K, V] // nil without Local
+	copyOf  func(V) V // nil if assignment copies a V
 	absent  error
 }
 
 // NewCache checks the options and the types K and V. It waits for no I/O.
 func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Cache[K, V], error) {
-	t, err := newTyped[K](b, sharedOptions[V]{o.Name, o.Namespace, false, o.Codec, o.Logger, o.Observer})
-	c := &Cache[K, V]{typed: t, options: o, absent: o.Negative.Err()}
-	if err = cmp.Or(err, o.validate(b)); err == nil && o.Local.Size > 0 {
-		c.local, err = newLocalTier(&c.typed, o.Local)
-	}
+	t, err := newTyped[K](b, sharedOptions[V]{
+		name: o.Name, namespace: o.Namespace, codec: o.Codec, logger: o.Logger, observer: o.Observer,
+	})
 	if err != nil {
-		return nil, fmt.Errorf("bestby: Cache %q: %w", o.Name, err)
+		return nil, named("Cache", o.Name, err)
 	}
-
+	c := &Cache[K, V]{typed: t, options: o, absent: o.Negative.Err()}
 	config := cache.Config{
-		Keyspace:       t.keyspace,
-		Space:          t.space,
-		Shape:          codec.Shape[V](t.codec),
-		Policy:         o.TTL,
-		MaxGrace:       entry.Span(o.TTL.StaleIfError()),
-		AbsentLifetime: o.Negative.Lifetime(),
-		ReplicaLag:     o.ReplicaLag,
-		LoadTimeout:    cmp.Or(o.LoadTimeout, defaultLoadTimeout),
-		MaxLoads:       cmp.Or(o.MaxLoads, defaultMaxLoads),
-		Decodes: func(payload []byte) bool {
-			_, err := t.decode(payload)
-			return err == nil
+		Backend:     b,
+		Space:       t.space,
+		Report:      t.report,
+		Values:      values[K, V]{c},
+		Shape:       codec.Shape[V](t.codec),
+		MaxBatch:    cmp.Or(o.MaxBatch, defaultMaxBatch),
+		MaxLoads:    cmp.Or(o.MaxLoads, defaultMaxLoads),
+		LoadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),
+		Policy:      o.TTL,
+		MaxGrace:    entry.Span(o.TTL.StaleIfError()),
+		Negative:    o.Negative,
+		ReplicaLag:  o.ReplicaLag,
+		Local: local.Config{
+			Size:     o.Local.Size,
+			MaxBytes: cmp.Or(o.Local.MaxBytes, defaultMaxBytes),
+			MaxAge:   cmp.Or(o.Local.MaxAge, defaultMaxAge),
 		},
 	}
+	c.copyOf, config.Copyable = clone.For[V]()
 	if o.TTLFor != nil {
 		config.MaxGrace = entry.Forever
 	}
-	if c.local != nil {
-		config.Forget = c.local.Announced
+	if o.Loader != nil {
+		config.Loader = loader[K, V](o.Loader)
 	}
-	c.core = cache.New(config)
-	if watcher, ok := b.(backend.Watcher); ok && c.local != nil {
-		c.local.Watch(c.core.Tasks, watcher, []string{t.space.Topic(), t.space.TagTopic()}, func(err error) {
-			c.core.Report.Warn("invalidations cannot be heard, so the local tier is bypassed", err)
-		})
+	if o.BatchLoader != nil {
+		config.BatchLoader = batchLoader[K, V](o.BatchLoader)
+	}
+	if err = validate(&config, o.Local); err == nil {
+		c.core, err = cache.New(config)
+	}
+	if err != nil {
+		return nil, named("Cache", o.Name, err)
 	}
 	return c, nil
 }
 
-// Get returns key's value from the cache, or else from load. For an absent row,
-// load returns [ErrNotFound], sql.ErrNoRows or one of Negative.Errors. Any other
-// error goes to all who wait for that load, and is not remembered.
+// Load returns key's value from the cache, or else from the Cache's Loader or
+// BatchLoader. An absent row is [ErrNotFound]. Any other error of the loader goes
+// to all who wait for that load, and is not remembered.
 //
-// Callers of one key share one load, so it must depend on the key alone. It keeps
-// the values of the context that began it, but has its own timeout: each caller
-// leaves when its own context ends. A loader that reads a Cache must pass on the
-// context that it was given.
-func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
-	var out [1]outcome[V]
-	if load == nil {
-		return out[0].value, errNoLoader
+// The loader runs on a goroutine of its own, with none of ctx's values. If ctx
+// ends first, Load returns, and the load goes on and is stored. A loader that reads
+// a Cache must pass on the context that it was given.
+func (c *Cache[K, V]) Load(ctx context.Context, key K) (value V, err error) {
+	if !c.hasLoader() {
+		return value, errNoLoader
 	}
-	c.read(ctx, []K{key}, source[K, V]{one: load}, out[:])
-	return out[0].value, out[0].err
+	return c.readOne(ctx, key, cache.Load, nil)
 }
 
-// GetMany is [Cache.Get] for a batch. It gives load only the keys that missed,
-// perhaps in several calls. Absent keys are left out of both maps. If a load
-// fails, GetMany returns the values that it has with the error.
-func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error)) (map[K]V, error) {
-	if load == nil {
+// LoadMany is [Cache.Load] for a batch. Absent keys are left out of the map. If a
+// load fails, LoadMany returns the values that it has with the error.
+func (c *Cache[K, V]) LoadMany(ctx context.Context, keys []K) (map[K]V, error) {
+	if !c.hasLoader() {
 		return nil, errNoLoader
 	}
-	if err := c.core.Usable(ctx); err != nil {
-		return nil, err
+	return c.readMany(ctx, keys, cache.Load, nil)
+}
+
+func (c *Cache[K, V]) hasLoader() bool {
+	return c.options.Loader != nil || c.options.BatchLoader != nil
+}
+
+// Get is [Cache.Load] for a loader that needs something from the request, such as
+// its connection. It runs load on the caller's goroutine, with a context derived
+// from ctx, and never after it has returned. If ctx ends, the load is cancelled,
+// and a caller that waited for it runs its own loader.
+//
+// Other callers of the key get load's result, so that must depend on the key alone.
+func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (value V, err error) {
+	if load == nil {
+		return value, errNilLoader
 	}
-	out := make([]outcome[V], len(keys))
-	c.read(ctx, keys, source[K, V]{many: load}, out)
-	values := make(map[K]V, len(keys))
-	var err error
-	for i := range out {
-		if out[i].err == nil {
-			values[keys[i]] = out[i].value
-		} else if !out[i].absent {
-			err = cmp.Or(err, out[i].err)
-		}
+	return c.readOne(ctx, key, cache.Get, loader[K, V](load))
+}
+
+// GetMany is [Cache.Get] for a batch, with results as for [Cache.LoadMany]. It gives
+// load only the keys that missed, perhaps in several calls.
+func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error)) (map[K]V, error) {
+	if load == nil {
+		return nil, errNilLoader
 	}
-	return values, err
+	return c.readMany(ctx, keys, cache.Get, batchLoader[K, V](load))
 }
 
 // Peek is [Cache.Get] without a loader. It returns [ErrMiss] if nothing is cached;
 // during an outage, that error also matches [ErrUnavailable].
 func (c *Cache[K, V]) Peek(ctx context.Context, key K) (V, error) {
-	var out [1]outcome[V]
-	c.read(ctx, []K{key}, source[K, V]{}, out[:])
-	return out[0].value, out[0].err
+	return c.readOne(ctx, key, cache.Peek, nil)
+}
+
+// KeepWarm loads key now and again at each refresh or expiry, even with no
+// traffic. However many processes call it, one loads. A failure is logged and
+// retried with backoff, and a deleted key is reloaded within 30 s. If load is nil,
+// it uses the Cache's own loader.
+//
+// It blocks until ctx ends or the Cache closes, and returns that error.
+func (c *Cache[K, V]) KeepWarm(ctx context.Context, key K, load func(context.Context, K) (V, error)) error {
+	name, err := c.typed.namer.Name(key)
+	query := func() cache.Query { return c.query(key, name) }
+	switch {
+	case err != nil:
+		return err
+	case load != nil:
+		return c.core.KeepWarm(ctx, cache.Get, loader[K, V](load), query)
+	case c.hasLoader():
+		return c.core.KeepWarm(ctx, cache.Load, nil, query)
+	}
+	return errNoLoader
 }
 
 // Delete invalidates keys in every process, along with loads that are under way.
 // Call it before the commit inside [Write], or else after the commit. It is sent even
 // if ctx has already ended. If it does not land, the error matches [ErrPending].
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
-	names, err := c.serverKeys(keys)
-	return cmp.Or(c.core.Delete(ctx, names), err)
+	names, err := c.typed.serverKeys(keys)
+	return cmp.Or(c.core.Invalidations().Delete(ctx, names), err)
 }
 
 // DeleteTag is [Cache.Delete] for all keys with any of these tags, in every Cache
 // of the namespace. Its cost does not depend on their number.
 func (c *Cache[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
-	return c.core.DeleteTags(ctx, tagKeys(tags, c.space.Tag))
+	return c.core.Invalidations().DeleteTags(ctx, tagKeys(tags, c.typed.space.Tag))
 }
 
-// Flush waits until no invalidation is owed. If ctx ends first, the error matches
-// [ErrPending]. If any was given up since the last Flush, it matches [ErrLost].
-func (c *Cache[K, V]) Flush(ctx context.Context) error { return c.core.Flush(ctx) }
+// Flush waits until the Cache owes no invalidation. If ctx ends first, the error
+// matches [ErrPending]. If any was given up since the last Flush, it matches [ErrLost].
+func (c *Cache[K, V]) Flush(ctx context.Context) error {
+	return named("Cache", c.options.Name, c.core.Invalidations().Flush(ctx))
+}
 
 // ServerKey returns the name of key on the server, or "" if its MarshalText fails.
 func (c *Cache[K, V]) ServerKey(key K) string {
-	name, _ := c.namer.Name(key)
+	name, _ := c.typed.namer.Name(key)
 	return name
 }
 
 // Stats returns the counters.
-func (c *Cache[K, V]) Stats() Stats { return statsOf(c.core.Report, c.core.Owed()) }
+func (c *Cache[K, V]) Stats() Stats { return statsOf(c.typed.report, c.core.Invalidations().Owed()) }
 
-// Close flushes until ctx ends, cancels loads and stops all goroutines. It reports
-// lost invalidations with [ErrLost]. The backend stays open.
+// Close cancels loads, flushes, and stops all goroutines. It flushes until ctx ends,
+// and for at most 5 s if ctx has no deadline. What is still owed then is
+// [ErrPending], and is retried while another Cache on the backend is open; the
+// last one to close reports it with [ErrLost]. The backend stays open.
 func (c *Cache[K, V]) Close(ctx context.Context) error {
-	if c.local != nil {
-		defer c.local.Close()
+	return named("Cache", c.options.Name, c.core.Close(ctx))
+}
+
+// named says which Cache or Store an error is about.
+func named(kind, name string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return c.core.Close(ctx)
+	return fmt.Errorf("bestby: %s %q: %w", kind, name, err)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/negative"
@@ -155,7 +154,7 @@ func TestTagsOutliveTheirEntriesAndAreThenFreed(t *testing.T) {
 		time.Sleep(day - time.Second)
 		check(t, errOf(c.Peek(t.Context(), "0")))
 		time.Sleep(day)
-		equal(t, "bytes on the server", s.Open().(*memory.Backend).Bytes(), 0)
+		equal(t, "bytes on the server", s.Open().(*backends.Process).Bytes(), 0)
 	})
 }
 
@@ -171,13 +170,13 @@ func TestUnderSteadyTrafficNobodyWaitsAndOneProcessRefreshes(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		for _, size := range []int{0, 10} {
 			db, key := &database{}, fmt.Sprint(size)
-			caches := processes(t, s, 4, options{TTL: ttl.For(10 * time.Second).WithRefreshAhead(0.1).WithJitter(0), Local: aside.LocalOptions{Size: size}})
+			caches := processes(t, s, 4, options{Loader: db.slow(300 * time.Millisecond), TTL: ttl.For(10 * time.Second).WithRefreshAhead(0.1).WithJitter(0), Local: aside.LocalOptions{Size: size}})
 			db.wantRow(t, caches[0], key, key)
 			together(4, func(i int) {
 				for range 20*90 + 20 {
 					time.Sleep(100 * time.Millisecond)
 					start := time.Now()
-					if _, err := caches[i].Get(t.Context(), key, db.slow(300*time.Millisecond)); err != nil || time.Since(start) > 0 {
+					if _, err := caches[i].Load(t.Context(), key); err != nil || time.Since(start) > 0 {
 						t.Errorf("a read took %v: %v", time.Since(start), err)
 					}
 				}
@@ -253,6 +252,7 @@ func TestADeletedValueIsNeverServedAsStale(t *testing.T) {
 			db.wantRow(t, c, key, key)
 			time.Sleep(300 * time.Millisecond)
 			check(t, errOf(c.Get(t.Context(), key, failing)))
+			time.Sleep(1100 * time.Millisecond) // the pause after a failure
 			is(t, errOf(c.Get(t.Context(), key, func(context.Context, string) (string, error) {
 				return "", errors.Join(errDatabase, invalidate(t.Context(), writer, key))
 			})), errDatabase)

@@ -211,8 +211,9 @@ func TestAContextThatOutlivesItsWriteIsAnOrdinaryOne(t *testing.T) {
 
 func TestLoadsAreNotStoredWhileAReplicaMayLag(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		db, c := &database{}, newCache(t, s, options{Tags: tagAll, ReplicaLag: 20 * time.Second})
-		prompt := newCache(t, s, options{Name: "prompt"})
+		db, b := &database{}, s.Open()
+		c := cacheOn(t, s, b, options{Tags: tagAll, ReplicaLag: 20 * time.Second})
+		prompt := cacheOn(t, s, b, options{Name: "prompt"})
 		for key, invalidate := range map[string]func() error{
 			"key":     func() error { return c.Delete(t.Context(), "key") },
 			"sibling": func() error { return prompt.DeleteTag(t.Context(), "only sibling") },

@@ -46,15 +46,15 @@ func TestAWaiterWakesWithinATenthOfTheLoadTime(t *testing.T) {
 }
 
 func TestTheFirstCallerMayLeave(t *testing.T) {
-	type user struct{}
 	backends.Each(t, func(t *testing.T, s *site) {
-		db, c, resume := &database{}, newCache(t, s, options{}), make(chan struct{})
-		ctx, cancel := context.WithCancel(context.WithValue(t.Context(), user{}, "first"))
-		is(t, errOf(c.Get(ctx, "a", func(ctx context.Context, _ string) (string, error) {
+		db, resume := &database{}, make(chan struct{})
+		first, cancel := context.WithCancel(t.Context())
+		c := newCache(t, s, options{Loader: func(ctx context.Context, _ string) (string, error) {
 			cancel()
 			<-resume
-			return ctx.Value(user{}).(string), ctx.Err()
-		})), context.Canceled)
+			return "first", ctx.Err()
+		}})
+		is(t, errOf(c.Load(first, "a")), context.Canceled)
 		together(5, func(i int) {
 			if i > 0 {
 				db.wantRow(t, c, "a", "first")
@@ -68,23 +68,24 @@ func TestTheFirstCallerMayLeave(t *testing.T) {
 
 func TestALoaderThatPanicsExitsOrHangsFailsItsWaitersAndRecovers(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
-		db, c, hasty := &database{}, newCache(t, s, options{}), newCache(t, s, options{LoadTimeout: 50 * time.Millisecond})
-		for key, fault := range map[string]func(){"boom": func() { panic("boom") }, "Goexit": runtime.Goexit} {
+		faults := map[string]func(){"boom": func() { panic("boom") }, "Goexit": runtime.Goexit, "hang": func() { <-t.Context().Done() }}
+		faulty := func(_ context.Context, key string) (string, error) {
+			time.Sleep(5 * time.Millisecond)
+			faults[key]()
+			return "late", nil
+		}
+		db, c := &database{}, newCache(t, s, options{Loader: faulty})
+		says(t, errOf(c.Get(t.Context(), "boom", faulty)), "boom")
+		for _, key := range []string{"boom", "Goexit"} {
 			together(4, func(int) {
-				_, err := c.Get(t.Context(), key, func(context.Context, string) (string, error) {
-					time.Sleep(5 * time.Millisecond)
-					fault()
-					return "", nil
-				})
+				_, err := c.Load(t.Context(), key)
 				says(t, err, key)
 				says(t, err, "load_test.go")
 			})
 			db.wantRow(t, c, key, key)
 		}
-		is(t, errOf(hasty.Get(t.Context(), "hang", func(context.Context, string) (string, error) {
-			<-t.Context().Done()
-			return "late", nil
-		})), context.DeadlineExceeded)
+		hasty := newCache(t, s, options{Loader: faulty, LoadTimeout: 50 * time.Millisecond})
+		is(t, errOf(hasty.Load(t.Context(), "hang")), context.DeadlineExceeded)
 		equal(t, "a lease is left", stored(t, s.Open(), c.ServerKey("hang")).Found, false)
 		db.wantRow(t, c, "hang", "hang")
 	})
@@ -101,7 +102,7 @@ func TestACycleOfLoadersIsAnError(t *testing.T) {
 	})
 }
 
-func TestANestedReadWaitsForNoLoadAndNoSlot(t *testing.T) {
+func TestANestedReadWaitsForNoSlotAndNotLongForALoad(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		db, c := &database{}, newCache(t, s, options{MaxLoads: 2})
 		defer db.stalled(t, c, "inner")()

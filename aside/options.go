@@ -1,12 +1,14 @@
 package aside
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/cache"
 	"github.com/bestby-go/bestby/negative"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -14,6 +16,8 @@ import (
 const (
 	defaultLoadTimeout = 30 * time.Second
 	defaultMaxLoads    = 64
+	defaultMaxBatch    = 500
+	defaultMaxBytes    = 64 << 20
 	defaultMaxAge      = time.Minute
 )
 
@@ -25,6 +29,15 @@ type CacheOptions[K comparable, V any] struct {
 	// Name and Namespace start every server key. A namespace is an application
 	// or an environment; the default is "bb".
 	Name, Namespace string
+
+	// Loader and BatchLoader answer the misses of [Cache.Load] and [Cache.LoadMany].
+	// Either one is enough. For an absent row, Loader returns [ErrNotFound],
+	// sql.ErrNoRows or one of Negative.Errors, and BatchLoader leaves the key out.
+	//
+	// Concurrent misses are gathered into calls of BatchLoader, and its error goes
+	// to the callers of all its keys. If both are set, a lone key goes to Loader.
+	Loader      func(context.Context, K) (V, error)
+	BatchLoader func(context.Context, []K) (map[K]V, error)
 
 	// TTL says how long a value is cached. It cannot be sliding.
 	TTL ttl.Policy
@@ -51,9 +64,13 @@ type CacheOptions[K comparable, V any] struct {
 	// LoadTimeout bounds a call of a loader. The default is 30 s.
 	LoadTimeout time.Duration
 
-	// MaxLoads bounds this Cache's concurrent calls of loaders; further ones
-	// wait. The default is 64. Reads inside a loader or a [Write] are exempt.
+	// MaxLoads bounds this Cache's concurrent calls of loaders. Further ones wait,
+	// newest first, and fail with [ErrOverloaded] after LoadTimeout. The default is
+	// 64. Reads inside a loader, and Get inside a [Write], are exempt.
 	MaxLoads int
+
+	// MaxBatch is the most keys that a batch loader is given. The default is 500.
+	MaxBatch int
 
 	Codec    Codec[V]     // the default is CBOR
 	Logger   *slog.Logger // the default is slog.Default
@@ -67,43 +84,40 @@ type LocalOptions struct {
 	// Size is the most keys that the tier holds. Zero means no tier.
 	Size int
 
+	// MaxBytes bounds the memory of its values. The default is 64 MiB.
+	MaxBytes int
+
 	// MaxAge is how long a key is served without asking the backend. It is
 	// required on memcached, and elsewhere defaults to one minute.
 	MaxAge time.Duration
 }
 
-func (o *CacheOptions[K, V]) validate(b backend.Backend) error {
-	if err := validForCache(o.TTL); err != nil {
+// validate checks the options of a Cache, after their defaults have been applied.
+func validate(c *cache.Config, tier LocalOptions) error {
+	if err := cache.ValidPolicy(c.Policy); err != nil {
 		return fmt.Errorf("the option TTL: %w", err)
 	}
-	if err := o.Negative.Validate(); err != nil {
+	if err := c.Negative.Validate(); err != nil {
 		return fmt.Errorf("the option Negative: %w", err)
 	}
 	for _, option := range []struct {
 		name     string
 		negative bool
 	}{
-		{"ReplicaLag", o.ReplicaLag < 0}, {"LoadTimeout", o.LoadTimeout < 0}, {"MaxLoads", o.MaxLoads < 0},
-		{"Local.Size", o.Local.Size < 0}, {"Local.MaxAge", o.Local.MaxAge < 0},
+		{"ReplicaLag", c.ReplicaLag < 0}, {"LoadTimeout", c.LoadTimeout < 0}, {"MaxLoads", c.MaxLoads < 0}, {"MaxBatch", c.MaxBatch < 0},
+		{"Local.Size", tier.Size < 0}, {"Local.MaxBytes", tier.MaxBytes < 0}, {"Local.MaxAge", tier.MaxAge < 0},
 	} {
 		if option.negative {
 			return fmt.Errorf("the option %s is negative", option.name)
 		}
 	}
-	switch _, announces := b.(backend.Watcher); {
-	case o.Local.Size == 0 && o.Local.MaxAge > 0:
-		return errors.New("the option Local.MaxAge is set, but Local.Size is not")
-	case o.Local.Size > 0 && o.Local.MaxAge == 0 && !announces:
+	switch _, announces := c.Backend.(backend.Watcher); {
+	case tier.Size == 0 && tier != LocalOptions{}:
+		return errors.New("the option Local.MaxAge or Local.MaxBytes is set, but Local.Size is not")
+	case tier.Size > 0 && tier.MaxAge == 0 && !announces:
 		return errors.New("the option Local.MaxAge is required: this backend cannot announce invalidations, so other processes serve an old value for that long")
 	}
 	return nil
-}
-
-func validForCache(p ttl.Policy) error {
-	if err := p.Validate(); err != nil || p.Idle() == 0 {
-		return err
-	}
-	return errors.New("a sliding lifetime would keep a busy key old; it is for a Store")
 }
 
 // StoreOptions configures a [Store]. Only Name and TTL are required. K is as for

@@ -1,148 +1,133 @@
 package aside
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/bestby-go/bestby/internal/cache"
-	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/local"
+	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/ttl"
 )
 
-// outcome is the result of a read for one key.
-type outcome[V any] struct {
-	value      V
-	err        error
-	absent     bool
-	freshUntil entry.Millis
+// This file leads from K and V to package cache, which knows neither, and back.
+// It is compiled again for each pair of types, so it does nothing else.
+
+func (c *Cache[K, V]) readOne(ctx context.Context, key K, mode cache.Mode, load cache.Loader) (value V, err error) {
+	call, err := c.core.Begin(ctx, mode, load)
+	if err != nil {
+		return value, err
+	}
+	name, err := c.typed.namer.Append(make([]byte, 0, keys.MaxKey), key)
+	if err != nil {
+		return value, err
+	}
+	var kept cache.Answer
+	if c.core.Local(&call, name, &kept) {
+		return c.open(&kept)
+	}
+	r := c.core.NewRead(call)
+	r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
+	c.core.Read(ctx, r)
+	value, err = c.open(&r.Items[0].Answer)
+	c.core.Release(r)
+	return value, err
 }
 
-// read is the one read path: the local tier, then the backend, then the loader.
-func (c *Cache[K, V]) read(ctx context.Context, keys []K, from source[K, V], out []outcome[V]) {
-	if err := c.core.Usable(ctx); err != nil {
-		for i := range out {
-			out[i].err = err
-		}
-		return
+func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode, load cache.Loader) (map[K]V, error) {
+	call, err := c.core.Begin(ctx, mode, load)
+	if err != nil {
+		return nil, err
 	}
-	scope := cache.ScopeOf(ctx)
-	tier := c.local
-	if from.warming || scope.InWrite() {
-		tier = nil
+	found := make(map[K]V, len(wanted))
+	collect := func(key K, a *cache.Answer) {
+		if value, failure := c.open(a); failure == nil {
+			found[key] = value
+		} else if !a.Absent {
+			err = cmp.Or(err, failure)
+		}
 	}
 
-	var r *cache.Read
-	localHits := 0
-	for i := range keys {
-		if tier != nil && c.serveCopy(tier.Get(keys[i]), &out[i]) {
-			localHits++
-			continue
+	r, buffer := c.core.NewRead(call), make([]byte, 0, keys.MaxKey)
+	for _, key := range wanted {
+		name, failure := c.typed.namer.Append(buffer, key)
+		if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(&call, name, &kept) {
+			collect(key, &kept)
+		} else {
+			r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
 		}
-		if r == nil {
-			r = c.core.NewRead()
-		}
-		c.addItem(r, i, keys[i], &out[i])
 	}
-	c.core.Report.Count(EventLocalHit, localHits)
-	if r != nil {
-		c.fetch(ctx, scope, r, keys, from, tier, out)
-		c.core.Release(r)
+	c.core.Read(ctx, r)
+	for i := range r.Items {
+		collect(r.Items[i].Query.Key.(K), &r.Items[i].Answer)
 	}
+	c.core.Release(r)
+	return found, err
 }
 
-func (c *Cache[K, V]) addItem(r *cache.Read, index int, key K, out *outcome[V]) {
-	var name string
-	if name, out.err = c.namer.Name(key); out.err != nil {
-		return
-	}
-	r.Items = append(r.Items, cache.Item{Index: index, Key: name})
+func (c *Cache[K, V]) query(key K, name string) cache.Query {
+	q := cache.Query{Key: key, Name: name}
 	if c.options.Tags != nil {
-		r.Items[len(r.Items)-1].Tags = tagKeys(c.options.Tags(key), c.space.Tag)
+		q.Tags = tagKeys(c.options.Tags(key), c.typed.space.Tag)
 	}
+	return q
 }
 
-// fetch answers the items of r, and brings the local tier up to date.
-func (c *Cache[K, V]) fetch(ctx context.Context, scope *cache.Scope, r *cache.Read, keys []K, from source[K, V], tier *localTier[K, V], out []outcome[V]) {
-	var ticket local.Ticket
-	if tier != nil {
-		ticket = tier.Ticket()
-	}
-	due, err := c.core.Lookup(ctx, scope, r)
-	misses := 0
-	for i := range r.Items {
-		it := &r.Items[i]
-		if it.Hit() && !c.serve(&it.Answer, &out[it.Index]) {
-			it.Reject()
-		}
-		if !it.Hit() {
-			it.Err = err
-			misses++
-		}
-	}
-	c.core.Report.Count(EventHit, len(r.Items)-misses)
-	c.core.Report.Count(EventMiss, misses)
-
-	loads := err == nil && !from.isZero()
-	if loads && (misses > 0 || due) {
-		c.core.Load(ctx, scope, r, c.loaderFor(from, keys))
-	}
-	for i := range r.Items {
-		it := &r.Items[i]
-		key, result := keys[it.Index], &out[it.Index]
-		switch {
-		case it.Hit():
-		case err == nil && !loads:
-			*result = outcome[V]{err: missOf(it)}
-			continue
-		case it.Err != nil && it.Down && tier != nil && ctx.Err() == nil && c.serveCopy(tier.LastGood(key), result):
-			c.core.Report.Warn("a load failed, and the last good value is served", it.Err)
-			it.Stale = true
-		default:
-			c.serve(&it.Answer, result)
-		}
-		if it.Stale {
-			c.core.Report.Count(EventStale, 1)
-			markStale(ctx)
-		}
-		if tier != nil && !it.Down {
-			tier.update(key, it, result, ticket)
-		}
-	}
-}
-
-func missOf(it *cache.Item) error {
-	if it.Down {
-		return fmt.Errorf("%w: %w", ErrMiss, ErrUnavailable)
-	}
-	return ErrMiss
-}
-
-// serve decodes an answer, and reports whether that gave a value or an absence.
-func (c *Cache[K, V]) serve(a *cache.Answer, out *outcome[V]) bool {
-	switch out.freshUntil = a.FreshUntil; {
-	case a.Err != nil:
-		out.err = a.Err
-	case a.Absent:
-		c.serveAbsence(out)
-	default:
-		out.value, out.err = c.decode(a.Payload)
-	}
-	return out.err == nil || out.absent
-}
-
-func (c *Cache[K, V]) serveAbsence(out *outcome[V]) {
-	out.absent, out.err = true, c.absent
-	c.core.Report.Count(EventAbsent, 1)
-}
-
-func (c *Cache[K, V]) serveCopy(kept *localValue[V], out *outcome[V]) bool {
+// open returns the caller's own value.
+func (c *Cache[K, V]) open(a *cache.Answer) (value V, err error) {
 	switch {
-	case kept == nil:
-		return false
-	case kept.absent:
-		c.serveAbsence(out)
-		return true
+	case a.Err != nil:
+		return value, a.Err
+	case a.Absent:
+		return value, c.absent
+	case a.Shared && c.copyOf != nil:
+		return c.copyOf(*a.Value.(*V)), nil
 	}
-	out.err = c.local.copyOut(kept, &out.value)
-	return out.err == nil
+	return *a.Value.(*V), nil
+}
+
+// values implements [cache.Values].
+type values[K comparable, V any] struct{ cache *Cache[K, V] }
+
+func (v values[K, V]) Encode(value any) ([]byte, error) { return v.cache.typed.encode(*value.(*V)) }
+
+func (v values[K, V]) Decode(payload []byte) (any, error) {
+	value, err := v.cache.typed.decode(payload)
+	return &value, err
+}
+
+func (v values[K, V]) Policy(key, value any) ttl.Policy {
+	o := &v.cache.options
+	if o.TTLFor != nil {
+		if own := o.TTLFor(key.(K), *value.(*V)); !own.IsZero() {
+			return own
+		}
+	}
+	return o.TTL
+}
+
+// loader and batchLoader implement [cache.Loader].
+type (
+	loader[K comparable, V any]      func(context.Context, K) (V, error)
+	batchLoader[K comparable, V any] func(context.Context, []K) (map[K]V, error)
+)
+
+func (load loader[K, V]) Load(ctx context.Context, keys []any) (cache.Rows, error) {
+	value, err := load(ctx, keys[0].(K))
+	return cache.Rows{Values: []any{&value}}, err
+}
+
+func (load batchLoader[K, V]) Load(ctx context.Context, keys []any) (cache.Rows, error) {
+	asked := make([]K, len(keys))
+	for i, key := range keys {
+		asked[i] = key.(K)
+	}
+	found, err := load(ctx, asked)
+	rows := cache.Rows{Values: make([]any, len(keys)), Unasked: len(found)}
+	for i, key := range keys { // the loader may have sorted asked
+		if value, ok := found[key.(K)]; ok {
+			rows.Values[i] = &value
+			rows.Unasked--
+		}
+	}
+	return rows, err
 }

@@ -2,8 +2,8 @@ package aside
 
 import (
 	"context"
-	"sync/atomic"
 
+	"github.com/bestby-go/bestby/internal/cache"
 	"github.com/bestby-go/bestby/internal/report"
 )
 
@@ -66,23 +66,16 @@ type Observer interface {
 	StartLoad(ctx context.Context, name string, keys int) (context.Context, func(error))
 }
 
-type staleKey struct{}
+// Linker is an [Observer] that ties the loads of [Cache.Load] to their callers,
+// although they have none of the callers' context values.
+//
+// Its method Link is called on the caller's goroutine, and must not keep the
+// context. It returns nil, or a function that is applied to the load's context before
+// StartLoad gets it. A gathered batch has one such function from each caller.
+type Linker = report.Linker
 
 // TrackStale returns a context for reads, and a function that reports whether
 // any of them was given a stale value in place of its loader's error.
 func TrackStale(ctx context.Context) (tracked context.Context, stale func() bool) {
-	t := &staleTracker{}
-	t.outer, _ = ctx.Value(staleKey{}).(*staleTracker)
-	return context.WithValue(ctx, staleKey{}, t), t.seen.Load
-}
-
-type staleTracker struct {
-	seen  atomic.Bool
-	outer *staleTracker
-}
-
-func markStale(ctx context.Context) {
-	for t, _ := ctx.Value(staleKey{}).(*staleTracker); t != nil; t = t.outer {
-		t.seen.Store(true)
-	}
+	return cache.TrackStale(ctx)
 }

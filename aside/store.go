@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/store"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -29,14 +30,16 @@ type Store[K comparable, V any] struct {
 
 // NewStore checks the options and the types K and V. It does no I/O.
 func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*Store[K, V], error) {
-	t, err := newTyped[K](b, sharedOptions[V]{o.Name, o.Namespace, true, o.Codec, o.Logger, o.Observer})
+	t, err := newTyped[K](b, sharedOptions[V]{
+		name: o.Name, namespace: o.Namespace, secret: true, codec: o.Codec, logger: o.Logger, observer: o.Observer,
+	})
 	if invalid := validForStore(o.TTL); err == nil && invalid != nil {
 		err = fmt.Errorf("the option TTL: %w", invalid)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("bestby: Store %q: %w", o.Name, err)
+		return nil, named("Store", o.Name, err)
 	}
-	return &Store[K, V]{typed: t, options: o, core: store.Store{Keyspace: t.keyspace}}, nil
+	return &Store[K, V]{typed: t, options: o, core: store.Store{Keyspace: keyspace.Open(b, t.space, t.report)}}, nil
 }
 
 func (s *Store[K, V]) name(key K) (string, error) {
@@ -221,6 +224,8 @@ func (s *Store[K, V]) Stats() Stats { return statsOf(s.core.Report, 0) }
 
 // Close makes later calls return [ErrClosed]. The backend stays open.
 func (s *Store[K, V]) Close(context.Context) error {
-	s.closed.Store(true)
+	if !s.closed.Swap(true) {
+		s.core.Close()
+	}
 	return nil
 }

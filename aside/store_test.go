@@ -16,7 +16,6 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
@@ -140,7 +139,7 @@ func TestASessionSlidesToItsLimitAndItsTagWithIt(t *testing.T) {
 		wantStored(t, st, "remembered", 200)
 		wantStored(t, st, "extended", 300)
 		time.Sleep(2 * day)
-		equal(t, "bytes on the server", s.Open().(*memory.Backend).Bytes(), 0)
+		equal(t, "bytes on the server", s.Open().(*backends.Process).Bytes(), 0)
 	})
 }
 
@@ -314,6 +313,7 @@ func TestAStoreOutageSaysSoAndShowsNoKey(t *testing.T) {
 		}
 		heal()
 		testserver.Eventually(t, "the session is back", func() bool { return errOf(st.Get(ctx, secret)) == nil })
+		testserver.Eventually(t, "the end of the outage is logged", func() bool { return log.count("available again") > 0 })
 		equal(t, "the log", fmt.Sprint(log.count("level=WARN"), log.count("available again"), log.count(secret)), "1 1 0")
 	})
 }

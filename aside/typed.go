@@ -10,16 +10,15 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/keys"
-	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
 )
 
 // typed is what Cache and Store share: the way from K and V to keys and bytes.
 type typed[K comparable, V any] struct {
-	keyspace *keyspace.Keyspace
-	space    keys.Space
-	namer    keys.Namer[K]
-	codec    Codec[V]
+	report *report.Reporter
+	space  keys.Space
+	namer  keys.Namer[K]
+	codec  Codec[V]
 }
 
 type sharedOptions[V any] struct {
@@ -45,7 +44,7 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 			return t, fmt.Errorf("the value type: %w", err)
 		}
 	}
-	t.keyspace = &keyspace.Keyspace{Backend: b, Report: report.New(o.name, o.logger, o.observer)}
+	t.report = report.New(o.name, o.logger, o.observer)
 	return t, nil
 }
 

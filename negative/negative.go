@@ -22,7 +22,8 @@ type Policy struct {
 	TTL time.Duration
 
 	// Errors are further sentinels that mean absence, such as
-	// gorm.ErrRecordNotFound.
+	// gorm.ErrRecordNotFound. One that wraps sql.ErrNoRows, such as pgx's, need
+	// not be listed.
 	Errors []error
 
 	// Disabled makes every read of an absent row go to the loader.
@@ -63,3 +64,6 @@ type absence struct{ sentinels []error }
 
 func (*absence) Error() string     { return ErrNotFound.Error() }
 func (a *absence) Unwrap() []error { return a.sentinels }
+
+// Is matches the sentinels that wrap sql.ErrNoRows, as pgx's does.
+func (*absence) Is(target error) bool { return errors.Is(target, sql.ErrNoRows) }

@@ -1,9 +1,5 @@
-// Package cache is the protocol of aside.Cache, over server keys and bytes.
-// docs/architecture.md explains it.
-//
-// A read is a [Cache.Lookup], and then a [Cache.Load] of what did not hit. Load
-// joins or starts a flight for each key, and a job takes its flights through
-// lease, loader and fill, in the background.
+// Package cache is the protocol of aside.Cache, for keys and values of any type.
+// Start with read.go. docs/architecture.md defines the words.
 package cache
 
 import (
@@ -12,66 +8,98 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/flight"
+	"github.com/bestby-go/bestby/internal/invalidate"
 	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/local"
+	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/internal/task"
+	"github.com/bestby-go/bestby/negative"
 	"github.com/bestby-go/bestby/ttl"
 )
 
+// closeGrace is how long Close waits for a loader to heed its context.
+const closeGrace = 250 * time.Millisecond
+
+// Values is what needs the Cache's types. A key is a K, and a value a *V.
+type Values interface {
+	Encode(value any) ([]byte, error)
+	Decode(payload []byte) (value any, err error)
+
+	// Policy returns the lifetime of a value, which may be invalid.
+	Policy(key, value any) ttl.Policy
+}
+
 // Config is the validated options of an aside.Cache.
 type Config struct {
-	*keyspace.Keyspace
-	Space keys.Space
-	Shape uint32
+	Backend backend.Backend
+	Space   keys.Space
+	Report  *report.Reporter
 
-	Policy         ttl.Policy
-	MaxGrace       entry.Millis // caps the grace of entries that others wrote
-	AbsentLifetime time.Duration
-	ReplicaLag     time.Duration
-	LoadTimeout    time.Duration
-	MaxLoads       int
+	Values   Values
+	Shape    uint32
+	Copyable bool // package aside can copy a decoded value
 
-	Decodes func(payload []byte) bool
-	Forget  func(key string) // drops a key or a tag from the local tier; may be nil
+	Loader, BatchLoader Loader // either may be nil
+	MaxBatch, MaxLoads  int
+	LoadTimeout         time.Duration
+
+	Policy     ttl.Policy
+	MaxGrace   entry.Millis // caps the grace of entries that others wrote
+	Negative   negative.Policy
+	ReplicaLag time.Duration
+	Local      local.Config
 }
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	Config
-	Tasks *task.Group
+	config        Config
+	report        *report.Reporter
+	keyspace      *keyspace.Keyspace
+	local         *local.Tier
+	invalidations *invalidate.Client
+	flights       *flight.Table[work, result]
 
-	closed atomic.Bool
-	group  *group
-	ledger ledger
-	probes sync.Map // the shards that are being probed
-	slots  chan struct{}
-	reads  sync.Pool
-
-	// clock orders events within the process. A caller notes it before its
-	// read; a load or a poll advances it before it begins.
-	clock atomic.Uint64
-
-	mu       sync.Mutex
-	flights  map[string]*flight // the newest for each key
-	unfenced map[string]*flight // those that are loading without a lease
+	closed   atomic.Bool
+	tasks    *task.Group // goroutines that run only this library's code
+	loaders  *task.Group // those that call a loader, which may hang
+	reads    sync.Pool
+	loadTime atomic.Int64 // follows the slowest recent loads
 }
 
-// New returns a Cache. It does no I/O.
-func New(config Config) *Cache {
-	c := &Cache{
-		Config:   config,
-		Tasks:    task.NewGroup(),
-		slots:    make(chan struct{}, config.MaxLoads),
-		flights:  map[string]*flight{},
-		unfenced: map[string]*flight{},
+// New returns a Cache. It waits for no I/O.
+func New(config Config) (*Cache, error) {
+	config.Local.Topics = []string{config.Space.Topic(), config.Space.TagTopic()}
+	config.Local.Lost = func(err error) {
+		config.Report.Warn("invalidations cannot be heard, so the local tier is bypassed", err)
 	}
-	c.group = groupOf(c)
-	c.group.add(c)
-	return c
+	tier, err := local.Open(config.Backend, config.Local)
+	if err != nil {
+		return nil, err
+	}
+	space := keyspace.Open(config.Backend, config.Space, config.Report)
+	return &Cache{
+		config:        config,
+		report:        config.Report,
+		keyspace:      space,
+		local:         tier,
+		invalidations: invalidate.Open(space, config.ReplicaLag, tier.Forget),
+		flights:       flight.NewTable[work, result](config.MaxLoads),
+		tasks:         task.NewGroup(),
+		loaders:       task.NewGroup(),
+	}, nil
 }
 
-// Usable returns the reason, if any, why a read cannot start.
+// Invalidations returns what deletes this Cache's keys and tags.
+func (c *Cache) Invalidations() *invalidate.Client { return c.invalidations }
+
+// Lifetime is a context that ends when the Cache closes.
+func (c *Cache) Lifetime() context.Context { return c.loaders.Context() }
+
+// Usable returns the reason, if any, why a read cannot go on.
 func (c *Cache) Usable(ctx context.Context) error {
 	if c.closed.Load() {
 		return keyspace.ErrClosed
@@ -79,13 +107,16 @@ func (c *Cache) Usable(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Close delivers what is owed until ctx ends, and stops all goroutines.
+// Close cancels loads, delivers what is owed, and stops all goroutines.
 func (c *Cache) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
 		return nil
 	}
-	_ = c.awaitSettled(ctx) // what is left is reported below
-	c.Tasks.Stop()
-	defer c.group.remove(c)
-	return c.writeOff()
+	c.flights.Close()
+	err := c.invalidations.Close(ctx)
+	c.loaders.StopWithin(closeGrace)
+	c.tasks.Stop()
+	c.local.Close()
+	c.keyspace.Close()
+	return err
 }

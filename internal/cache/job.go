@@ -2,196 +2,143 @@ package cache
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/flight"
 )
 
-// A waiter polls at a fraction of the time that it has waited, so it wakes
-// soon after a quick load and asks rarely during a slow one.
-const (
-	pollFraction = 16
-	minPoll      = time.Millisecond
-	maxPoll      = 250 * time.Millisecond
-)
-
-type mode uint8
+type purpose uint8
 
 const (
-	shared     mode = iota
-	nested          // inside a loader: waiting for a load or a slot could deadlock
-	refreshing      // nobody waits: it gives up at any obstacle
+	missing    purpose = iota // the first attempt for keys that callers wait for
+	refreshing                // nobody needs it yet, so it gives up at any obstacle
+	retrying                  // a further attempt, under the lease of the first
 )
 
-// A job answers the flights that one call started.
+// A job is one attempt, and what it needs of the call that started it.
 type job struct {
-	*Cache
-	ctx  context.Context // the caller's, of which only the values count
-	load Loader
-	mode mode
+	call    Call
+	purpose purpose
+	share   time.Duration // of the caller's deadline that the leases may take, or 0
+	attempt *flight.Attempt[work, result]
 
-	waiters  int           // guarded by the Cache's mutex
-	deserted chan struct{} // closed once all callers have left
+	flights []*keyFlight // those of the attempt that it loads
+	began   time.Time
+	clock   uint64 // the flights' clock at that time
+
+	returned  atomic.Bool // the loader has
+	concluded sync.Once   // when the loader returns, or at LoadTimeout
+	answers   []Answer    // for each of flights
 }
 
-func (c *Cache) newJob(ctx context.Context, load Loader, mode mode) *job {
-	return &job{Cache: c, ctx: ctx, load: load, mode: mode, deserted: make(chan struct{})}
+func (call *Call) terms() flight.Terms {
+	// Waiting for a slot inside a loader or a transaction could deadlock.
+	return flight.Terms{Detached: call.mode == Load, Exempt: call.scope != nil || call.inWrite}
 }
 
-func (j *job) isDeserted() bool {
-	select {
-	case <-j.deserted:
-		return true
-	default:
-		return false
+// dispatch loads flights in the way of the call. For Get it returns the finished
+// job, if there was one to run.
+func (c *Cache) dispatch(ctx context.Context, r *Read, flights []*keyFlight, why purpose) *job {
+	if r.call.mode == Get {
+		j := c.newJob(r.call, flights, why, c.backendShare(ctx))
+		if j != nil {
+			c.run(ctx, j)
+		}
+		return j
 	}
-}
-
-// spawn hands flights to a new goroutine, which must land them.
-func (j *job) spawn(flights []*flight, work func([]*flight)) {
-	if len(flights) > 0 && !j.Tasks.Go(func() { growStack(); work(flights) }) {
-		j.land(flights)
-	}
-}
-
-// work loads what it can and polls for the rest. The two never wait for each
-// other, or two batches that each lease a key of the other's would deadlock.
-func (j *job) work(flights []*flight) {
-	for since := time.Now(); len(flights) > 0; {
-		waited := time.Since(since)
-		ready, waiting, wake := j.sort(flights, waited)
-		if len(ready) > 0 {
-			j.spawn(waiting, j.work)
-			j.run(ready)
-			return
-		}
-		select {
-		case <-time.After(max(minPoll, min(waited/pollFraction, maxPoll))):
-		case <-wake:
-		case <-j.deserted:
-		case <-j.Tasks.Context().Done():
-		}
-		if j.isDeserted() || j.Tasks.Context().Err() != nil {
-			j.land(waiting)
-			return
-		}
-		flights = j.poll(waiting)
-	}
-}
-
-// sort finds the flights that must wait: for another's lease, or for this
-// process's earlier load without one, whose end closes wake.
-func (j *job) sort(flights []*flight, waited time.Duration) (ready, waiting []*flight, wake <-chan struct{}) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, f := range flights {
-		if f.state == leased && (j.mode == nested || waited > j.LoadTimeout+leaseTime || !f.worthAwaiting()) {
-			f.state = held
-		}
-		// If the earlier one was refused a lease, as by a full server, so would f be.
-		if earlier := j.unfenced[f.Key]; earlier != nil && j.mode == shared && (!f.state.fenced() || earlier.state.fenced()) {
-			waiting, wake = append(waiting, f), earlier.done
-		} else if f.state == leased {
-			waiting = append(waiting, f)
-		} else {
-			ready = append(ready, f)
+	if why != retrying {
+		link := c.report.Link(ctx)
+		for i := 0; i < len(flights); i += c.keysPerLoad() {
+			flights[i].Work.link = link
 		}
 	}
-	return ready, waiting, wake
+	c.detach(r.call, flights, why, c.backendShare(ctx))
+	return nil
 }
 
-// worthAwaiting is false once an awaited lease has ended with no value: with a
-// failing loader, the last of N processes would wait N load times. A holder
-// that died says nothing of the loader.
-func (f *flight) worthAwaiting() bool {
-	if f.awaited != 0 && f.awaited != f.slot.Token && entry.Now() < f.awaitedUntil {
-		return false
+// keysPerLoad is the most keys that the Cache's own loader takes.
+func (c *Cache) keysPerLoad() int {
+	if c.config.BatchLoader == nil {
+		return 1
 	}
-	f.awaited, f.awaitedUntil = f.slot.Token, f.slot.LeaseUntil
-	return true
+	return c.config.MaxBatch
 }
 
-func (j *job) reread(flights []*flight) {
-	j.observe(j.Tasks.Context(), &Read{}, len(flights), func(i int) *Item { return &flights[i].Item })
-}
-
-// poll lands the flights that now hit, and returns the others.
-func (j *job) poll(flights []*flight) []*flight {
-	asOf := j.clock.Add(1)
-	j.reread(flights)
-	var found []*flight
-	flights = slices.DeleteFunc(flights, func(f *flight) bool {
-		if f.Hit() && !f.Absent && !j.Decodes(f.Payload) {
-			f.Reject()
+// detach loads flights with the Cache's loader, on goroutines of their own.
+func (c *Cache) detach(call Call, flights []*keyFlight, why purpose, share time.Duration) {
+	// A load inside a loader keeps its scope, and so cannot join others.
+	if why == missing && call.scope == nil && c.config.BatchLoader != nil {
+		for _, batch := range c.flights.Gather(flights, c.config.MaxBatch) {
+			j := &job{call: call, purpose: why, share: share, attempt: batch}
+			c.start(func() {
+				c.flights.AwaitTurn(batch)
+				c.run(context.Background(), j)
+			})
 		}
-		if f.Hit() {
-			found = append(found, f)
-		}
-		return f.Hit()
-	})
-	j.mu.Lock()
-	for _, f := range found {
-		f.begun, f.answer, f.answered = asOf, f.Answer, true
-		if f.slot.Kind != entry.Lease { // a fill keeps its lease's token
-			f.token = f.slot.Token
-		}
-	}
-	j.mu.Unlock()
-	j.land(found)
-	return flights
-}
-
-// run loads flights. The slot comes before the lease, so that no process holds
-// a lease that it cannot work on.
-func (j *job) run(flights []*flight) {
-	if !j.acquireSlot() {
-		j.land(flights)
 		return
 	}
-	flights, outrun := j.takeLeases(flights)
-	if j.mode == refreshing {
-		j.land(outrun)
-		j.Report.Count(report.Refresh, len(flights))
+	for part := range slices.Chunk(flights, c.keysPerLoad()) {
+		if j := c.newJob(call, part, why, share); j != nil {
+			c.start(func() { c.run(context.Background(), j) })
+		}
+	}
+}
+
+// start runs a job in the background. After Close there is no need: its callers
+// have left.
+func (c *Cache) start(job func()) { c.loaders.Go(job) }
+
+// newJob returns nil if there is no reason or no slot for a job that can do without.
+func (c *Cache) newJob(call Call, flights []*keyFlight, why purpose, share time.Duration) *job {
+	var attempt *flight.Attempt[work, result]
+	if why == retrying {
+		attempt = c.flights.Retry(flights, call.terms())
 	} else {
-		j.spawn(outrun, func(outrun []*flight) { j.work(j.poll(outrun)) })
+		attempt = c.flights.NewAttempt(flights, call.terms())
 	}
-	if len(flights) == 0 {
-		j.releaseSlot()
+	if why == refreshing && !c.flights.TryAdmit(attempt) {
+		c.flights.Land(flights...)
+		return nil
+	}
+	if attempt == nil {
+		return nil
+	}
+	return &job{call: call, purpose: why, share: share, attempt: attempt}
+}
+
+// answer gives the items of a Get what its own loader returned. A nil job has nothing.
+func (j *job) answer(items []*Item, seats []seat) {
+	if j == nil {
 		return
 	}
-	j.begin(flights)
-	began := time.Now()
-	loaded := j.supervise(flights)
-	j.releaseSlot()
-	j.settle(flights, loaded, began)
-	j.land(flights)
+	next := 0 // the job's flights are in the order of the seats
+	for i := 0; i < len(seats) && next < len(j.answers); i++ {
+		if seats[i].Flight == j.flights[next] {
+			items[i].Answer, items[i].answered = j.answers[next], true
+			next++
+		}
+	}
 }
 
-func (j *job) acquireSlot() bool {
-	if j.mode == nested {
-		return true
+// refuse ends a job that got no slot.
+func (c *Cache) refuse(ctx context.Context, j *job, cause error) {
+	c.flights.End(j.attempt)
+	j.flights = j.attempt.Flights
+	defer c.flights.Land(j.flights...)
+	if !errors.Is(cause, flight.ErrOverloaded) {
+		return // its callers have left, and a later one leads the next flight
 	}
-	select {
-	case j.slots <- struct{}{}:
-		return true
-	default:
-	}
-	if j.mode == refreshing {
-		return false
-	}
-	select {
-	case j.slots <- struct{}{}:
-		return true
-	case <-j.deserted:
-	case <-j.Tasks.Context().Done():
-	}
-	return false
-}
 
-func (j *job) releaseSlot() {
-	if j.mode != nested {
-		<-j.slots
+	err := fmt.Errorf("%w: none of %d ended within %v", cause, c.config.MaxLoads, c.config.LoadTimeout)
+	c.report.Warn("reads are refused", err)
+	j.clock, j.answers = c.flights.Tick(), slices.Repeat([]Answer{{Err: err}}, len(j.flights))
+	c.fallBack(ctx, j)
+	for i, f := range j.flights {
+		c.flights.Offer(f, result{answer: j.answers[i]}, flight.Proof{Began: j.clock})
 	}
 }

@@ -15,139 +15,172 @@ import (
 const (
 	leaseTime  = 3 * time.Second
 	renewEvery = time.Second
+
+	// minLeaseShare keeps a very hasty caller from making its load unstorable.
+	minLeaseShare = 25 * time.Millisecond
 )
 
 // A lease stands in the value's own key while it loads. A delete removes it, so
 // a slow load cannot store what it read before the write.
 type lease struct {
-	keyspace.Slot
+	slot      keyspace.Slot
 	tagsUntil entry.Millis // the server keeps all its tags this long
 }
 
-// takeLeases returns the flights to load, and those that another reader has
-// outrun. A flight whose lease fails otherwise is loaded without one: a token
-// whose outcome is unknown is never used.
-func (j *job) takeLeases(flights []*flight) (own, outrun []*flight) {
-	ctx, cancel := j.backendShare(j.Tasks.Context(), j.ctx, minLeaseShare)
-	defer cancel()
-	tags := j.tagsOf(ctx, flights)
-	ops, errs := make([]*backend.Op, len(flights)), make([]error, len(flights))
-	for i, f := range flights {
-		if !f.state.fenced() {
-			continue
-		}
-		e, _ := j.previous(&f.view)
-		e.Kind, e.Shape, e.Stamps, e.LeaseUntil = entry.Lease, j.Shape, nil, entry.Now()+entry.Span(leaseTime)
-		tagsUntil, stamped := entry.Forever, true
-		for _, name := range f.Tags {
-			tag := tags[name]
-			e.Stamps, tagsUntil, stamped = append(e.Stamps, tag.Stamp), min(tagsUntil, tag.Until), stamped && tag.Err == nil
-		}
-		if !slices.Equal(e.Stamps, f.slot.Stamps) { // a tag has changed since the lookup
-			e = entry.Entry{Kind: e.Kind, Shape: e.Shape, Stamps: e.Stamps, LeaseUntil: e.LeaseUntil}
-		}
-		if op, err := f.slot.Replace(f.Key, &e); err == nil && stamped {
-			ops[i], f.lease = op, &lease{keyspace.Written(op, &e), tagsUntil}
+func (w *work) leaseToken() uint64 {
+	if w.lease == nil {
+		return 0
+	}
+	return w.lease.slot.Token
+}
+
+// takeLeases leaves in j the flights to load. Those that another reader has outrun
+// land, and their callers look again.
+func (c *Cache) takeLeases(ctx context.Context, j *job) {
+	if j.share > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(j.share, minLeaseShare))
+		defer cancel()
+	}
+	tags := c.versionTags(ctx, j.flights)
+	ops, errs := make([]*backend.Op, len(j.flights)), make([]error, len(j.flights))
+	for i, f := range j.flights {
+		if it := &f.Work.item; c.canLease(it) {
+			ops[i], f.Work.lease = c.leaseFor(it, tags)
 		}
 	}
+	c.keyspace.ApplySome(ctx, ops, errs)
+	c.removeDoubtfulLeases(j.flights, errs)
 
-	j.write(ctx, ops, errs)
-	var doubtful []backend.Op
-	for i, f := range flights {
-		err := errs[i]
-		if errors.Is(err, keyspace.ErrUnavailable) && !errors.Is(err, backend.ErrFull) {
-			doubtful = append(doubtful, f.lease.Remove(f.Key))
+	own := make([]*keyFlight, 0, len(j.flights))
+	for i, f := range j.flights {
+		if errs[i] != nil {
+			// A lease whose outcome is unknown may land after a delete, and so
+			// would prove nothing.
+			f.Work.lease = nil
 		}
-		if err != nil {
-			f.lease = nil
-		}
-		if errors.Is(err, backend.ErrConflict) || f.lease == nil && j.mode == refreshing {
-			outrun = append(outrun, f)
+		if errors.Is(errs[i], backend.ErrConflict) || f.Work.lease == nil && j.purpose == refreshing {
+			c.flights.Land(f)
 		} else {
 			own = append(own, f)
 		}
 	}
-	if doubtful != nil { // if they landed, others would wait for them in vain
-		j.Tasks.Go(func() { j.Apply(j.Tasks.Context(), doubtful...) })
-	}
-	return own, outrun
+	j.flights = own
 }
 
-// tagsOf gives a version to each tag of flights, before their load begins.
-func (j *job) tagsOf(ctx context.Context, flights []*flight) map[string]keyspace.Ensured {
+func (c *Cache) canLease(it *Item) bool {
+	return it.seen.state.Storable() && !c.keyspace.SkipsWrites(it.Query.Name) && !slices.ContainsFunc(it.Query.Tags, c.keyspace.SkipsWrites)
+}
+
+// leaseFor returns the op that leases an item, or nil. The lease carries the
+// previous value, which others can go on serving.
+func (c *Cache) leaseFor(it *Item, tags map[string]keyspace.Ensured) (*backend.Op, *lease) {
+	var stamps []entry.Stamp
+	tagsUntil := entry.Forever
+	for _, name := range it.Query.Tags {
+		tag := tags[name]
+		if tag.Err != nil || tag.Version == 0 {
+			return nil, nil
+		}
+		stamps, tagsUntil = append(stamps, tag.Stamp), min(tagsUntil, tag.Until)
+	}
+	e, _ := it.seen.previous()
+	if !slices.Equal(stamps, e.Stamps) {
+		e = entry.Entry{} // a tag has changed since the lookup, so the value is invalid
+	}
+	e.Kind, e.Shape, e.Stamps, e.LeaseUntil = entry.Lease, c.config.Shape, stamps, entry.Now()+entry.Span(leaseTime)
+	op, err := it.seen.slot.Replace(it.Query.Name, &e)
+	if err != nil {
+		return nil, nil
+	}
+	return op, &lease{slot: keyspace.Written(op, &e), tagsUntil: tagsUntil}
+}
+
+// removeDoubtfulLeases cleans up after writes with an unknown outcome. Others
+// would wait in vain for a lease that was left behind.
+func (c *Cache) removeDoubtfulLeases(flights []*keyFlight, errs []error) {
+	var ops []backend.Op
+	for i, f := range flights {
+		if errors.Is(errs[i], keyspace.ErrUnavailable) && !errors.Is(errs[i], backend.ErrFull) {
+			ops = append(ops, f.Work.lease.slot.Remove(f.Work.item.Query.Name))
+		}
+	}
+	if ops != nil {
+		c.tasks.Go(func() { c.keyspace.Apply(c.tasks.Context(), ops...) })
+	}
+}
+
+// versionTags gives a version to each tag of flights, before their load begins.
+func (c *Cache) versionTags(ctx context.Context, flights []*keyFlight) map[string]keyspace.Ensured {
 	var tags map[string]keyspace.Ensured
 	var names []string
 	var slots []keyspace.Slot
 	for _, f := range flights {
-		for i := 0; f.state.fenced() && i < len(f.Tags); i++ {
-			if tags == nil {
-				tags = map[string]keyspace.Ensured{}
-			}
-			if _, listed := tags[f.Tags[i]]; !listed {
-				tags[f.Tags[i]], names, slots = keyspace.Ensured{}, append(names, f.Tags[i]), append(slots, *f.tags[i])
+		it := &f.Work.item
+		if len(it.Query.Tags) == 0 || !c.canLease(it) {
+			continue
+		}
+		if tags == nil {
+			tags = map[string]keyspace.Ensured{}
+		}
+		for i, name := range it.Query.Tags {
+			if _, listed := tags[name]; !listed {
+				tags[name], names, slots = keyspace.Ensured{}, append(names, name), append(slots, it.seen.tag(i))
 			}
 		}
 	}
 	if tags == nil {
 		return nil
 	}
-	now := time.Now()
-	until := max(entry.At(j.Policy.Deadline(now)).Plus(entry.Span(j.Policy.StaleIfError())), entry.At(now.Add(leaseTime)))
-	for i, tag := range j.EnsureTags(ctx, names, slots, func(string) entry.Millis { return until }) {
+	now, policy := time.Now(), c.config.Policy
+	until := max(entry.At(policy.Deadline(now)).Plus(entry.Span(policy.StaleIfError())), entry.At(now.Add(leaseTime)))
+	for i, tag := range c.keyspace.EnsureTags(ctx, names, slots, func(string) entry.Millis { return until }) {
 		tags[names[i]] = tag
 	}
 	return tags
 }
 
-func (j *job) renewLeases(flights []*flight) {
-	until := entry.Now() + entry.Span(leaseTime)
-	j.replaceLeases(flights, func(_ int, f *flight) *entry.Entry {
-		f.lease.LeaseUntil = until
-		return &f.lease.Entry
-	})
+func (c *Cache) renewLeases(ctx context.Context, flights []*keyFlight) {
+	entries := make([]*entry.Entry, len(flights))
+	for i, f := range flights {
+		if f.Work.lease != nil {
+			renewed := f.Work.lease.slot.Entry
+			renewed.LeaseUntil = entry.Now() + entry.Span(leaseTime)
+			entries[i] = &renewed
+		}
+	}
+	c.replaceLeases(ctx, flights, entries)
 }
 
 // replaceLeases puts an entry, or nothing, in place of each lease that is still
 // there. It returns each flight's error; a conflict if it had no lease.
-func (j *job) replaceLeases(flights []*flight, with func(int, *flight) *entry.Entry) []error {
-	errs := slices.Repeat([]error{backend.ErrConflict}, len(flights))
-	entries := make([]*entry.Entry, len(flights))
-	ops := make([]*backend.Op, len(flights))
+func (c *Cache) replaceLeases(ctx context.Context, flights []*keyFlight, entries []*entry.Entry) []error {
+	ops, errs := make([]*backend.Op, len(flights)), make([]error, len(flights))
 	for i, f := range flights {
-		if f.lease != nil && !j.tripped(f.Key) {
-			entries[i] = with(i, f)
-			ops[i], errs[i] = f.lease.Replace(f.Key, entries[i])
+		errs[i] = backend.ErrConflict
+		if name := f.Work.item.Query.Name; f.Work.lease != nil && !c.keyspace.SkipsWrites(name) {
+			ops[i], errs[i] = f.Work.lease.slot.Replace(name, entries[i])
 		}
 	}
-	j.extendTags(flights, entries)
-
-	// Even after Close a lease should go. The backend's timeout bounds the wait.
-	j.write(context.Background(), ops, errs)
+	c.extendTags(ctx, flights, entries)
+	c.keyspace.ApplySome(ctx, ops, errs)
 	return errs
 }
 
 // extendTags makes tags outlast entries. If it fails, those only miss early.
-func (j *job) extendTags(flights []*flight, entries []*entry.Entry) {
+func (c *Cache) extendTags(ctx context.Context, flights []*keyFlight, entries []*entry.Entry) {
 	until := map[string]entry.Millis{}
 	for i, e := range entries {
-		if f := flights[i]; e != nil && e.UsefulUntil() > f.lease.tagsUntil {
-			for _, tag := range f.Tags {
+		if e == nil || e.UsefulUntil() <= flights[i].Work.lease.tagsUntil {
+			continue
+		}
+		for _, tag := range flights[i].Work.item.Query.Tags {
+			if !c.keyspace.SkipsWrites(tag) {
 				until[tag] = max(until[tag], e.UsefulUntil())
 			}
 		}
 	}
 	if len(until) > 0 {
-		j.EnsureTags(j.Tasks.Context(), slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
-	}
-}
-
-// write applies the ops of a load. Their failure costs only a later miss.
-func (j *job) write(ctx context.Context, ops []*backend.Op, errs []error) {
-	j.ApplySome(ctx, ops, errs)
-	for i, err := range errs {
-		if errors.Is(err, keyspace.ErrUnavailable) && ctx.Err() == nil {
-			j.Report.Warn("a load could not be stored", err)
-			j.probe(j.Backend.Shard(ops[i].Key), ops[i].Key)
-		}
+		c.keyspace.EnsureTags(ctx, slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
 	}
 }

@@ -2,118 +2,216 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"runtime"
 	"runtime/debug"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// closeGrace is how long Close waits for a loader to heed its context.
-const closeGrace = 250 * time.Millisecond
+var errGoexit = errors.New("bestby: the loader called runtime.Goexit")
 
-// Loader loads the items with these indexes, and returns a result for each.
-type Loader func(ctx context.Context, indexes []int) ([]Loaded, error)
-
-// Loaded is what a Loader found for one key.
-type Loaded struct {
-	Payload []byte
-	Policy  ttl.Policy // zero if it must not be stored
-	Absent  bool
-	Err     error
+// Loader is a user's function, for distinct keys.
+type Loader interface {
+	Load(ctx context.Context, keys []any) (Rows, error)
 }
 
-type result struct {
-	loaded []Loaded
-	err    error
+// Rows is what a Loader found.
+type Rows struct {
+	Values  []any // for each key a *V, or nil if it is absent
+	Unasked int   // rows that it returned under other keys
 }
 
-// A call is one run of a Loader, in a goroutine of its own: it may hang, panic
-// or exit.
-type call struct {
-	ctx    context.Context
-	result chan result
-	end    func(result) []Loaded
+// loaded is one key's part of a load.
+type loaded struct {
+	answer Answer
+	policy ttl.Policy // zero if it must not be stored
 }
 
-func (c *Cache) startCall(ctx context.Context, load Loader, n int, item func(int) *Item) call {
-	scope, indexes := &Scope{group: c.group, keys: make([]string, n)}, make([]int, n)
-	for i := range n {
-		scope.keys[i], indexes[i] = item(i).Key, item(i).Index
-	}
-	ctx, observed := c.Report.StartLoad(scope.enter(ctx), n)
-	ctx, cancel := context.WithTimeout(ctx, c.LoadTimeout)
-	results := make(chan result, 1)
-	go guard(results, func() ([]Loaded, error) { return load(ctx, indexes) })
+// An ending is how a call of a loader ended.
+type ending struct {
+	loaded    []loaded // unless err is set
+	err       error
+	cancelled bool // err says nothing of the database, so waiters should not get it
+}
 
-	return call{ctx, results, func(r result) []Loaded {
-		cancel()
-		scope.ended.Store(true)
-		observed(r.err)
-		if r.err != nil {
-			return slices.Repeat([]Loaded{{Err: r.err}}, n)
+// load calls j's loader, and concludes j however that ends.
+func (c *Cache) load(caller context.Context, j *job) {
+	scope := &scope{outer: j.call.scope, cache: c, flights: j.flights}
+	ctx := scope.enter(caller)
+	for _, f := range j.flights {
+		if f.Work.link != nil && j.call.mode == Load {
+			ctx = f.Work.link(ctx)
 		}
-		return r.loaded
-	}}
-}
+	}
+	ctx, observed := c.report.StartLoad(ctx, len(j.flights))
+	j.began = time.Now()
+	ctx, cancel := context.WithDeadline(ctx, j.began.Add(c.config.LoadTimeout))
+	j.clock = c.flights.Begin(j.attempt, j.flights, (*work).leaseToken, cancel)
 
-func guard(results chan<- result, load func() ([]Loaded, error)) {
-	growStack()
-	var r result
-	returned := false
+	finish := func(ctx context.Context, end ending) {
+		j.concluded.Do(func() {
+			observed(end.err)
+			c.conclude(ctx, j, end)
+		})
+	}
+	slow := time.AfterFunc(min(renewEvery, c.config.LoadTimeout), func() {
+		c.tasks.Go(func() { c.supervise(j, finish) })
+	})
+
+	end := ending{err: errGoexit} // unless the loader returns or panics
 	defer func() {
 		if cause := recover(); cause != nil {
-			r.err = fmt.Errorf("bestby: the loader panicked: %v\n\n%s", cause, debug.Stack())
-		} else if !returned {
-			r.err = fmt.Errorf("bestby: the loader called runtime.Goexit\n\n%s", debug.Stack())
+			end.err = fmt.Errorf("bestby: the loader panicked: %v\n\n%s", cause, debug.Stack())
+		} else if errors.Is(end.err, errGoexit) {
+			end.err = fmt.Errorf("%w\n\n%s", end.err, debug.Stack())
 		}
-		results <- r
+		j.returned.Store(true)
+		scope.ended.Store(true)
+		slow.Stop()
+		c.flights.End(j.attempt)
+		c.noteLoadTime(time.Since(j.began))
+		end = c.blame(ctx, j, end)
+		cancel()
+		finish(caller, end)
 	}()
-	r.loaded, r.err = load()
-	returned = true
+	end.loaded, end.err = c.callLoader(ctx, j)
 }
 
-// supervise calls the loader, and renews the leases until it ends or times out.
-func (j *job) supervise(flights []*flight) []Loaded {
-	call := j.startCall(context.WithoutCancel(j.ctx), j.load, len(flights), func(i int) *Item { return &flights[i].Item })
-	renewal := time.NewTicker(renewEvery)
-	defer renewal.Stop()
-	for {
+// supervise looks after a slow load. It keeps the leases, and gives up at
+// LoadTimeout even if the loader does not.
+func (c *Cache) supervise(j *job, finish func(context.Context, ending)) {
+	ctx, cancel := context.WithDeadline(c.tasks.Context(), j.began.Add(c.config.LoadTimeout))
+	defer cancel()
+	tick := time.NewTicker(renewEvery)
+	defer tick.Stop()
+	for ctx.Err() == nil && !j.returned.Load() {
+		if j.call.mode == Load { // those who wait now may all be in other processes
+			c.detach(j.call, j.flights, retrying, 0)
+		}
+		c.renewLeases(ctx, j.flights)
 		select {
-		case r := <-call.result:
-			return call.end(r)
-		case <-renewal.C:
-			j.renewLeases(flights)
-		case <-call.ctx.Done():
-			return call.end(result{err: fmt.Errorf("bestby: the load took longer than %v: %w", j.LoadTimeout, call.ctx.Err())})
-		case <-j.Tasks.Context().Done():
-			loaded := call.end(result{err: keyspace.ErrClosed})
-			select {
-			case <-call.result:
-			case <-time.After(closeGrace):
-			}
-			return loaded
+		case <-tick.C:
+		case <-ctx.Done():
 		}
 	}
-}
-
-// loadInWrite shares and stores nothing, since the loader may see uncommitted
-// rows. It never leaves the loader behind, which may be using the transaction.
-func (c *Cache) loadInWrite(ctx context.Context, items []*Item, load Loader) {
-	call := c.startCall(ctx, load, len(items), func(i int) *Item { return items[i] })
-	for i, l := range call.end(<-call.result) {
-		items[i].Answer = Answer{Payload: l.Payload, Absent: l.Absent, Err: l.Err}
+	if !j.returned.Load() && !c.closed.Load() {
+		finish(context.Background(), ending{err: c.timeoutError()})
 	}
 }
 
-// growStack makes a new goroutine's stack grow once, while that is cheap. Growing
-// it step by step, deep in a codec, costs a tenth of a miss.
-//
-//go:noinline
-func growStack() {
-	var room [5 << 10]byte
-	runtime.KeepAlive(&room)
+func (c *Cache) timeoutError() error {
+	return fmt.Errorf("bestby: the load took longer than %v: %w", c.config.LoadTimeout, context.DeadlineExceeded)
+}
+
+// blame finds the cause of a loader's error, if that lies in its context.
+func (c *Cache) blame(ctx context.Context, j *job, end ending) ending {
+	cause := ctx.Err()
+	if deadline, _ := ctx.Deadline(); cause == nil && !time.Now().Before(deadline) {
+		cause = context.DeadlineExceeded // a driver can notice before the context does
+	}
+	switch {
+	case end.err == nil || cause == nil:
+		return end
+	case c.closed.Load():
+		return ending{err: keyspace.ErrClosed, cancelled: true}
+	case time.Since(j.began) >= c.config.LoadTimeout:
+		return ending{err: c.timeoutError()}
+	case errors.Is(end.err, cause):
+		return ending{err: end.err, cancelled: true}
+	default:
+		return ending{err: fmt.Errorf("%w: %w", cause, end.err), cancelled: true}
+	}
+}
+
+func (c *Cache) loaderOf(j *job) Loader {
+	switch {
+	case j.call.mode == Get:
+		return j.call.loader
+	case len(j.flights) == 1 && c.config.Loader != nil:
+		return c.config.Loader
+	default:
+		return c.config.BatchLoader
+	}
+}
+
+// callLoader runs all of the user's code that a load needs.
+func (c *Cache) callLoader(ctx context.Context, j *job) ([]loaded, error) {
+	keys := make([]any, len(j.flights))
+	for i, f := range j.flights {
+		keys[i] = f.Work.item.Query.Key
+	}
+	rows, err := c.loaderOf(j).Load(ctx, keys)
+	switch {
+	case err == nil:
+	case !c.config.Negative.IsAbsent(err):
+		return nil, err
+	case len(keys) > 1:
+		// Not wrapped: callers who share this load would take it for their own absence.
+		return nil, fmt.Errorf("bestby: a loader of %d keys returned %q, which does not say for which; leave absent keys out of the map", len(keys), err.Error())
+	default:
+		rows = Rows{Values: []any{nil}}
+	}
+
+	results, absences := make([]loaded, len(keys)), 0
+	for i, value := range rows.Values {
+		if value == nil {
+			results[i] = loaded{answer: Answer{Absent: true}}
+			absences++
+		} else {
+			results[i] = c.prepare(keys[i], value)
+		}
+	}
+	if c.matchedExactly(j, rows, absences) {
+		for i := range results {
+			if results[i].answer.Absent {
+				results[i].policy = c.config.Policy
+			}
+		}
+	}
+	return results, nil
+}
+
+func (c *Cache) prepare(key, value any) loaded {
+	l := loaded{policy: c.config.Values.Policy(key, value)}
+	l.answer.payload, l.answer.Err = c.config.Values.Encode(value)
+	if err := ValidPolicy(l.policy); err != nil {
+		c.report.Warn("TTLFor returned an invalid policy, so the value is not cached", err)
+		l.policy = ttl.Policy{}
+	}
+	return l
+}
+
+// ValidPolicy reports a policy that a Cache cannot have.
+func ValidPolicy(p ttl.Policy) error {
+	if err := p.Validate(); err != nil || p.Idle() == 0 {
+		return err
+	}
+	return errors.New("a sliding lifetime would keep a busy key old; it is for a Store")
+}
+
+// matchedExactly reports whether the keys that a batch loader left out are really
+// absent. With a column that ignores case, the row for SPRING comes back as spring.
+func (c *Cache) matchedExactly(j *job, rows Rows, absences int) bool {
+	if rows.Unasked > 0 {
+		c.report.Warn("a batch loader returned keys that it was not asked for, so its absences are not remembered",
+			fmt.Errorf("%d such keys; does the column ignore case?", rows.Unasked))
+		return false
+	}
+	if absences == 0 || absences == len(j.flights) {
+		return true
+	}
+	// If it was asked for both spellings, the row has gone to only one of them.
+	found := map[string]bool{}
+	for i, f := range j.flights {
+		name, isFound := strings.ToLower(f.Work.item.Query.Name), rows.Values[i] != nil
+		if other, seen := found[name]; seen && other != isFound {
+			return false
+		}
+		found[name] = isFound
+	}
+	return true
 }

@@ -10,66 +10,59 @@ import (
 // ErrCycle is aside.ErrCycle.
 var ErrCycle = errors.New("bestby: a loader reads the key that it is loading")
 
-// Scope is the Write or the loader within which a call is made. Outside both it
-// is nil.
-type Scope struct {
-	outer *Scope
-	ended atomic.Bool // a context can outlive its Write or its load
-
-	write *write
-
-	group *group
-	keys  []string // being loaded
+// A scope is the call of a loader within which a read is made.
+type scope struct {
+	outer   *scope
+	cache   *Cache
+	flights []*keyFlight // what it loads
+	ended   atomic.Bool  // a context can outlive its load
 }
 
 type scopeKey struct{}
 
-// ScopeOf returns the innermost scope of ctx.
-func ScopeOf(ctx context.Context) *Scope {
-	s, _ := ctx.Value(scopeKey{}).(*Scope)
-	return s
-}
-
-func (s *Scope) enter(ctx context.Context) context.Context {
-	s.outer = ScopeOf(ctx)
-	return context.WithValue(ctx, scopeKey{}, s)
-}
-
-func (s *Scope) find(matches func(*Scope) bool) *Scope {
-	for s != nil && (s.ended.Load() || !matches(s)) {
+// scopeOf returns the innermost scope of ctx that has not ended, or nil.
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
+	for s != nil && s.ended.Load() {
 		s = s.outer
 	}
 	return s
 }
 
-func (s *Scope) writing() *write {
-	if s = s.find(func(s *Scope) bool { return s.write != nil }); s == nil {
-		return nil
-	}
-	return s.write
+func (s *scope) enter(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey{}, s)
 }
 
-// InWrite reports whether reads must go straight to their loader.
-func (s *Scope) InWrite() bool { return s != nil && s.writing() != nil }
+// loadsKeysOf reports whether s is under way, for the same entries as c has.
+func (s *scope) loadsKeysOf(c *Cache) bool {
+	own, other := &s.cache.config, &c.config
+	return own.Space == other.Space && own.Backend.Shared() == other.Backend.Shared() && !s.ended.Load()
+}
 
-func (s *Scope) inLoader() bool {
-	return s.find(func(s *Scope) bool { return s.write == nil }) != nil
+// loads reports whether s, or a scope around it, is loading a key.
+func (s *scope) loads(c *Cache, name string) bool {
+	for ; s != nil; s = s.outer {
+		if s.loadsKeysOf(c) && slices.ContainsFunc(s.flights, func(f *keyFlight) bool { return f.Work.item.Query.Name == name }) {
+			return true
+		}
+	}
+	return false
 }
 
 // repeats reports whether items include all the keys of an enclosing load. A
 // batch loader that reads some of its keys is no cycle: the sets get smaller.
-func (s *Scope) repeats(g *group, items []Item) bool {
-	var asked map[string]bool
-	return s.find(func(s *Scope) bool {
-		if s.group != g {
-			return false
+func (s *scope) repeats(c *Cache, items []Item) bool {
+	for ; s != nil; s = s.outer {
+		if len(s.flights) > len(items) || !s.loadsKeysOf(c) {
+			continue
 		}
-		if asked == nil {
-			asked = make(map[string]bool, len(items))
-			for i := range items {
-				asked[items[i].Key] = true
-			}
+		asked := make(map[string]bool, len(items))
+		for i := range items {
+			asked[items[i].Query.Name] = true
 		}
-		return !slices.ContainsFunc(s.keys, func(key string) bool { return !asked[key] })
-	}) != nil
+		if !slices.ContainsFunc(s.flights, func(f *keyFlight) bool { return !asked[f.Work.item.Query.Name] }) {
+			return true
+		}
+	}
+	return false
 }

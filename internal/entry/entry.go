@@ -9,7 +9,6 @@ import (
 	"hash/crc32"
 	"math"
 	"math/rand/v2"
-	"time"
 
 	"github.com/klauspost/compress/s2"
 
@@ -60,45 +59,6 @@ func (k Kind) String() string {
 // Prefix is what every entry of this kind starts with.
 func (k Kind) Prefix() []byte { return []byte{Magic[0], Magic[1], version, byte(k)} }
 
-// Millis is a Unix time or a duration, in milliseconds.
-type Millis int64
-
-// Forever is the deadline of what never expires.
-const Forever Millis = math.MaxInt64
-
-// Now is the reader's clock.
-func Now() Millis { return Millis(time.Now().UnixMilli()) }
-
-// At rounds a deadline down. The zero Time is Forever.
-func At(t time.Time) Millis {
-	if t.IsZero() {
-		return Forever
-	}
-	return Millis(t.UnixMilli())
-}
-
-// Span rounds a duration up.
-func Span(d time.Duration) Millis {
-	return Millis(d.Milliseconds() + min(1, int64(d%time.Millisecond)))
-}
-
-// Time undoes [At].
-func (m Millis) Time() time.Time {
-	if m == Forever {
-		return time.Time{}
-	}
-	return time.UnixMilli(int64(m))
-}
-
-// Duration undoes [Span], up to a century.
-func (m Millis) Duration() time.Duration {
-	const century = 100 * 365 * 24 * 3600 * 1000
-	return time.Duration(max(-century, min(m, century))) * time.Millisecond
-}
-
-// Plus adds a duration, and stops at Forever.
-func (m Millis) Plus(d Millis) Millis { return min(m, Forever-d) + d }
-
 // Stamp is the version of a tag that an entry depends on.
 type Stamp struct {
 	Tag     string // its server key
@@ -112,7 +72,7 @@ type Entry struct {
 	Shape uint32
 
 	Deadline   Millis
-	RefreshAt  Millis // 0 if it is not refreshed ahead
+	RefreshAt  Millis // when to load it again, or 0; past Deadline only after a failed load
 	Grace      Millis // how long past Deadline it may be served if its load fails
 	Idle       Millis // 0 unless it slides
 	Limit      Millis // how far it can slide

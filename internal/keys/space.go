@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	maxKey    = 250 // memcached's limit
+	// MaxKey is the length of the longest server key. It is memcached's limit.
+	MaxKey = 250
+
 	maxPrefix = 200 // leaves room for a hash
 )
 
@@ -36,16 +38,20 @@ func NewSpace(namespace, name string) (Space, error) {
 }
 
 // Key is the server key of a Cache entry.
-func (s Space) Key(text []byte) string { return readable(s.prefix, text) }
+func (s Space) Key(text []byte) string { return string(appendReadable(nil, s.prefix, text)) }
 
 // Tag is the server key of a tag that the Caches of the namespace share.
-func (s Space) Tag(tag string) string { return readable(s.TagTopic()+":", []byte(tag)) }
+func (s Space) Tag(tag string) string {
+	return string(appendReadable(make([]byte, 0, MaxKey), s.TagTopic()+":", []byte(tag)))
+}
 
 // Secret is the server key of a Store entry.
-func (s Space) Secret(text []byte) string { return hashed(s.prefix, 's', text) }
+func (s Space) Secret(text []byte) string { return string(appendHashed(nil, s.prefix, 's', text)) }
 
 // SecretTag is the server key of a Store's tag.
-func (s Space) SecretTag(tag string) string { return hashed(s.prefix, 't', []byte(tag)) }
+func (s Space) SecretTag(tag string) string {
+	return string(appendHashed(make([]byte, 0, MaxKey), s.prefix, 't', []byte(tag)))
+}
 
 // Probe is the nth of some keys that are never written.
 func (s Space) Probe(n int) string { return fmt.Sprint(s.prefix, "#probe", n) }
@@ -56,23 +62,22 @@ func (s Space) Topic() string { return s.prefix + "#keys" }
 // TagTopic is where invalidations of the namespace's tags are announced.
 func (s Space) TagTopic() string { return s.namespace + "#tag" }
 
-func readable(prefix string, text []byte) string {
-	plain := len(prefix)+len(text) <= maxKey
+func appendReadable(key []byte, prefix string, text []byte) []byte {
+	plain := len(prefix)+len(text) <= MaxKey
 	for i := 0; plain && i < len(text); i++ {
 		// Braces would let a key choose its Cluster slot.
 		c := text[i]
 		plain = c > ' ' && c <= '~' && c != '{' && c != '}' && (c != '#' || i > 0)
 	}
 	if !plain {
-		return hashed(prefix, 'k', text)
+		return appendHashed(key, prefix, 'k', text)
 	}
-	return prefix + string(text)
+	return append(append(key, prefix...), text...)
 }
 
-func hashed(prefix string, mark byte, text []byte) string {
+func appendHashed(key []byte, prefix string, mark byte, text []byte) []byte {
 	sum := sha256.Sum256(text)
-	key := append(append(make([]byte, 0, maxKey), prefix...), '#', mark)
-	return string(base64.RawURLEncoding.AppendEncode(key, sum[:]))
+	return base64.RawURLEncoding.AppendEncode(append(append(key, prefix...), '#', mark), sum[:])
 }
 
 // IsSecret reports whether key came from [Space.Secret].

@@ -10,7 +10,10 @@ import (
 )
 
 // Namer turns a K into its server key.
-type Namer[K comparable] struct {
+type Namer[K comparable] struct{ namer }
+
+// namer is the part of a Namer that is compiled only once.
+type namer struct {
 	space    Space
 	secret   bool
 	compound appender // nil for a scalar, whose text needs no allocation
@@ -19,7 +22,7 @@ type Namer[K comparable] struct {
 // NewNamer refuses a K whose equal values might differ in text, or the reverse.
 // Secret keys are always hashed.
 func NewNamer[K comparable](space Space, secret bool) (n Namer[K], err error) {
-	n = Namer[K]{space: space, secret: secret}
+	n.namer = namer{space: space, secret: secret}
 	if t := reflect.TypeFor[K](); !scalar(t) {
 		n.compound, err = appenderFor(t, cmp.Or(t.Name(), "K"), true)
 	}
@@ -28,25 +31,39 @@ func NewNamer[K comparable](space Space, secret bool) (n Namer[K], err error) {
 
 // Name fails only if the key's own MarshalText does.
 func (n *Namer[K]) Name(key K) (string, error) {
-	if n.compound == nil {
-		return n.place(appendScalar(make([]byte, 0, 128), reflect.ValueOf(key))), nil
-	}
-	addressable := key
-	text, err := n.compound(make([]byte, 0, 64), reflect.ValueOf(&addressable).Elem())
-	switch {
-	case err != nil && n.secret:
-		return "", fmt.Errorf("bestby: the MarshalText of a %T key failed", addressable) // its error may quote the key
-	case err != nil:
-		return "", fmt.Errorf("bestby: the MarshalText of a %T key failed: %w", addressable, err)
-	}
-	return n.place(text), nil
+	name, err := n.Append(make([]byte, 0, MaxKey), key)
+	return string(name), err
 }
 
-func (n *Namer[K]) place(text []byte) string {
-	if n.secret {
-		return n.space.Secret(text)
+// Append is Name into the caller's memory.
+func (n *Namer[K]) Append(name []byte, key K) ([]byte, error) {
+	if n.compound == nil {
+		return n.appendScalarName(name, reflect.ValueOf(key)), nil
 	}
-	return n.space.Key(text)
+	addressable := key
+	return n.appendCompoundName(name, reflect.ValueOf(&addressable).Elem())
+}
+
+func (n *namer) appendScalarName(name []byte, key reflect.Value) []byte {
+	return n.place(name, appendScalar(make([]byte, 0, 64), key))
+}
+
+func (n *namer) appendCompoundName(name []byte, key reflect.Value) ([]byte, error) {
+	text, err := n.compound(make([]byte, 0, 64), key)
+	switch {
+	case err != nil && n.secret:
+		return nil, fmt.Errorf("bestby: the MarshalText of a %v key failed", key.Type()) // its error may quote the key
+	case err != nil:
+		return nil, fmt.Errorf("bestby: the MarshalText of a %v key failed: %w", key.Type(), err)
+	}
+	return n.place(name, text), nil
+}
+
+func (n *namer) place(name, text []byte) []byte {
+	if n.secret {
+		return appendHashed(name, n.space.prefix, 's', text)
+	}
+	return appendReadable(name, n.space.prefix, text)
 }
 
 func scalar(t reflect.Type) bool {

@@ -1,5 +1,5 @@
 // Package keyspace is what Cache and Store share: entries on a backend, one
-// compare-and-swap loop, and tags.
+// compare-and-swap loop, tags, and the breaker.
 package keyspace
 
 import (
@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 )
 
@@ -29,11 +32,28 @@ const (
 	maxBackoff   = 50 * time.Millisecond
 )
 
-// Keyspace reads and writes entries.
+// Keyspace reads and writes entries for one Cache or Store.
 type Keyspace struct {
 	Backend backend.Backend
 	Report  *report.Reporter
-	outages outages
+	Space   keys.Space
+
+	breaker *breaker // the backend's
+	release func() (last bool)
+}
+
+// Open returns a Keyspace, to be closed once. It does no I/O.
+func Open(b backend.Backend, space keys.Space, r *report.Reporter) *Keyspace {
+	k := &Keyspace{Backend: b, Report: r, Space: space}
+	k.breaker, k.release = shared.Acquire(b.Shared(), newBreaker)
+	return k
+}
+
+// Close stops the backend's probes if nobody else needs them.
+func (k *Keyspace) Close() {
+	if k.release() {
+		k.breaker.probes.Stop()
+	}
 }
 
 // Slot is what a key held when it was read. The zero Slot is a missing key.
@@ -46,16 +66,6 @@ type Slot struct {
 	head  []byte
 }
 
-// Fill decodes the result of a read into s.
-func (k *Keyspace) Fill(s *Slot, result *backend.Result) {
-	*s = Slot{found: result.Found, head: backend.Head(result.Value)}
-	if result.Err != nil {
-		s.Err = k.failure(result.Err)
-	} else if result.Found {
-		s.Fault = s.Decode(result.Value)
-	}
-}
-
 func (k *Keyspace) failure(err error) error {
 	if !errors.Is(err, context.Canceled) {
 		k.Report.Count(report.BackendError, 1)
@@ -66,14 +76,46 @@ func (k *Keyspace) failure(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
+// Batch is the memory of a read, which a frequent reader can use again.
+type Batch struct {
+	Keys    []string
+	Slots   []Slot
+	results []backend.Result
+}
+
+// Reset empties b, and lets go of what it read.
+func (b *Batch) Reset() {
+	clear(b.Keys)
+	clear(b.Slots)
+	clear(b.results)
+	b.Keys, b.Slots, b.results = b.Keys[:0], b.Slots[:0], b.results[:0]
+}
+
+// ReadBatch gives b a slot for each of its keys.
+func (k *Keyspace) ReadBatch(ctx context.Context, b *Batch) {
+	n := len(b.Keys)
+	b.Slots, b.results = slices.Grow(b.Slots[:0], n)[:n], slices.Grow(b.results[:0], n)[:n]
+	if n == 0 {
+		return
+	}
+	k.Backend.Get(ctx, b.Keys, b.results)
+	for i, key := range b.Keys {
+		result, s := &b.results[i], &b.Slots[i]
+		k.note(ctx, key, reading, result.Err)
+		*s = Slot{found: result.Found, head: backend.Head(result.Value)}
+		if result.Err != nil {
+			s.Err = k.failure(result.Err)
+		} else if result.Found {
+			s.Fault = s.Decode(result.Value)
+		}
+	}
+}
+
 // Read returns a slot for each key.
 func (k *Keyspace) Read(ctx context.Context, keys []string) []Slot {
-	results, slots := make([]backend.Result, len(keys)), make([]Slot, len(keys))
-	k.Backend.Get(ctx, keys, results)
-	for i := range results {
-		k.Fill(&slots[i], &results[i])
-	}
-	return slots
+	b := Batch{Keys: keys}
+	k.ReadBatch(ctx, &b)
+	return b.Slots
 }
 
 // Apply is [backend.Backend.Apply], whose failures it counts and wraps in
@@ -84,6 +126,7 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 	}
 	errs := k.Backend.Apply(ctx, ops)
 	for i, err := range errs {
+		k.note(ctx, ops[i].Key, writing, err)
 		if err != nil && !errors.Is(err, backend.ErrConflict) {
 			errs[i] = k.failure(err)
 		}
@@ -94,7 +137,7 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 // ApplySome applies the ops that are not nil. It sets their errors in errs, and
 // leaves the others alone.
 func (k *Keyspace) ApplySome(ctx context.Context, ops []*backend.Op, errs []error) {
-	var some []backend.Op
+	some := make([]backend.Op, 0, len(ops))
 	for _, op := range ops {
 		if op != nil {
 			some = append(some, *op)

@@ -2,7 +2,6 @@ package keyspace
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 
 	"github.com/bestby-go/bestby/backend"
@@ -17,26 +16,6 @@ const (
 	minSlack entry.Millis = 1000
 	maxSlack entry.Millis = 24 * 3600 * 1000
 )
-
-// Held reports whether s forbids caching. A hold with writers lasts until the
-// server drops it, so that it does not depend on the reader's clock.
-func (s *Slot) Held(now entry.Millis) bool {
-	return s.Kind == entry.Hold && (len(s.Payload) > 0 || now < s.Deadline)
-}
-
-// Version returns the version of the tag in s, or 0.
-func (s *Slot) Version() uint64 {
-	if s.Kind != entry.Tag || len(s.Payload) != 8 {
-		return 0
-	}
-	return binary.LittleEndian.Uint64(s.Payload)
-}
-
-// NewTag returns a tag entry. Its version is not its token, so that it can be
-// extended by compare-and-swap.
-func NewTag(version uint64, until entry.Millis) *entry.Entry {
-	return &entry.Entry{Kind: entry.Tag, Deadline: until, Payload: binary.LittleEndian.AppendUint64(nil, version)}
-}
 
 // Ensured is a tag that the server keeps until a time, unless Err is set.
 type Ensured struct {
@@ -64,7 +43,7 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 			return nil, nil
 		}
 		tag.Until = max(until, now).Plus(max(minSlack, min((until-now)/2, maxSlack)))
-		return s.Replace(tags[i], NewTag(tag.Version, tag.Until))
+		return s.Replace(tags[i], entry.NewTag(tag.Version, tag.Until))
 	})
 	for i, err := range errs {
 		ensured[i].Err = err

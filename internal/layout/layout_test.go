@@ -22,9 +22,10 @@ func TestImportsRunOneWay(t *testing.T) {
 	layers := [][]string{
 		{"backend/goredis", "backend/memcached"},
 		{"aside", "backend/memory", "backend/backendtest", "internal/coalesce"},
-		{"internal/cache", "internal/store", "internal/local"},
+		{"internal/cache", "internal/store"},
+		{"internal/invalidate", "internal/flight", "internal/local"},
 		{"internal/keyspace"},
-		{"internal/entry", "internal/codec", "internal/clone", "internal/keys", "internal/report", "internal/task", "negative", "ttl"},
+		{"internal/entry", "internal/codec", "internal/clone", "internal/keys", "internal/report", "internal/shared", "internal/task", "negative", "ttl"},
 		{"backend"},
 	}
 	for i, layer := range layers {

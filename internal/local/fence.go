@@ -3,7 +3,7 @@ package local
 import (
 	"context"
 	"hash/maphash"
-	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,70 +13,132 @@ import (
 )
 
 const (
-	// trust is how long the tier is used after the last moment for which the
+	// trust is how long copies are served after the last moment for which the
 	// subscription has vouched.
 	trust = 1500 * time.Millisecond
 
 	minRetry, maxRetry = 50 * time.Millisecond, time.Second
+
+	stripeCount = 1 << 18
 )
 
-// A fence knows when each key and tag was last invalidated, in bounded memory:
-// those that share a stripe invalidate each other. Items are checked as they are
-// read, so one that is inserted after its invalidation is still never served.
+// A fence knows when each key and tag of a backend was last invalidated, in bounded
+// memory: those that share a stripe invalidate each other. Copies are checked as
+// they are read, so one that is put after its invalidation is still never served.
 type fence struct {
-	seed      maphash.Seed
-	origin    time.Time
-	stripes   []atomic.Uint64 // the clock at the last invalidation
-	flushed   atomic.Uint64   // the clock when the subscription last began
-	liveUntil atomic.Int64    // since origin
+	seed    maphash.Seed
+	origin  time.Time
+	clock   atomic.Uint64
+	stripes atomic.Pointer[[stripeCount]atomic.Uint64] // the clock at the last invalidation; nil until a tier needs it
 
-	mu       sync.Mutex // keeps stripes from going back
-	clock    atomic.Uint64
-	watching bool
+	subscription atomic.Pointer[subscription] // the current one, or nil
+
+	mu     sync.Mutex // also keeps stripes from going back
+	tiers  []*Tier
+	topics []string
+	tasks  *task.Group
+	hangUp context.CancelFunc // ends the loop that keeps up the subscription
 }
 
-func (f *fence) init(size int) {
-	f.seed, f.origin = maphash.MakeSeed(), time.Now()
-	f.stripes = make([]atomic.Uint64, 16*max(1<<10, min(size, 1<<16)))
-	f.liveUntil.Store(math.MaxInt64)
+func newFence() *fence {
+	return &fence{seed: maphash.MakeSeed(), origin: time.Now(), tasks: task.NewGroup()}
 }
 
 func (f *fence) stripe(key string) *atomic.Uint64 {
-	return &f.stripes[maphash.String(f.seed, key)%uint64(len(f.stripes))]
+	return &f.stripes.Load()[maphash.String(f.seed, key)%stripeCount]
 }
 
-// Announced implements [backend.Listener]: it invalidates a key or a tag.
-func (f *fence) Announced(key string) {
+func (f *fence) forget(key string) {
+	if f.stripes.Load() == nil {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stripe(key).Store(f.clock.Add(1))
+	for _, t := range f.tiers {
+		t.sweepSoon()
+	}
 }
+
+// A subscription is one call of Watch.
+type subscription struct {
+	fence     *fence
+	began     atomic.Uint64 // the clock when it first stood; anything before may have been missed
+	liveUntil atomic.Int64  // since the fence's origin
+}
+
+// Announced implements [backend.Listener].
+func (s *subscription) Announced(key string) { s.fence.forget(key) }
 
 // Alive implements [backend.Listener].
-func (f *fence) Alive(asOf time.Time) {
-	if !f.watching {
-		f.watching = true
-		f.flushed.Store(f.clock.Add(1)) // anything may have been missed until now
+func (s *subscription) Alive(asOf time.Time) {
+	if s.began.Load() == 0 {
+		s.began.Store(s.fence.clock.Add(1))
 	}
-	f.liveUntil.Store(int64(asOf.Sub(f.origin) + trust))
+	s.liveUntil.Store(int64(asOf.Sub(s.fence.origin) + trust))
 }
 
-// Watch makes the tier depend on a subscription, which it keeps up in tasks.
-func (f *fence) Watch(tasks *task.Group, w backend.Watcher, topics []string, lost func(error)) {
-	f.liveUntil.Store(0)
-	tasks.Go(func() { f.watch(tasks.Context(), w, topics, lost) })
+// vouchesFor reports whether every invalidation since clock has been heard, until
+// a moment ago.
+func (f *fence) vouchesFor(clock uint64, now time.Duration) bool {
+	s := f.subscription.Load()
+	return s != nil && int64(now) < s.liveUntil.Load() && s.began.Load() <= clock
+}
+
+// add starts to fence t. If that needs new topics, the subscription is made again.
+func (f *fence) add(t *Tier, w backend.Watcher, topics []string, lost func(error)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.stripes.Load() == nil {
+		f.stripes.Store(new([stripeCount]atomic.Uint64))
+	}
+	f.tiers = append(f.tiers, t)
+
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.topics, topics))))
+	if w == nil || len(all) == len(f.topics) {
+		return
+	}
+	if f.hangUp != nil {
+		f.hangUp()
+	}
+	f.subscription.Store(nil)
+	ctx, hangUp := context.WithCancel(f.tasks.Context())
+	f.topics, f.hangUp = all, hangUp
+	f.tasks.Go(func() { f.watch(ctx, w, all, lost) })
+}
+
+func (f *fence) remove(t *Tier) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.tiers = slices.DeleteFunc(f.tiers, func(other *Tier) bool { return other == t })
 }
 
 func (f *fence) watch(ctx context.Context, w backend.Watcher, topics []string, lost func(error)) {
 	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
-		err := w.Watch(ctx, topics, f)
-		f.liveUntil.Store(0)
+		s := &subscription{fence: f}
+		if !f.makeCurrent(ctx, s) {
+			return
+		}
+		err := w.Watch(ctx, topics, s)
+		s.liveUntil.Store(0)
 		if ctx.Err() != nil {
 			return
 		}
-		if lost(err); f.watching {
-			f.watching, pause = false, minRetry
+		lost(err)
+		if s.began.Load() != 0 {
+			pause = minRetry
 		}
 		task.Sleep(ctx, pause)
 	}
+}
+
+// makeCurrent reports false if a loop with more topics has taken over.
+func (f *fence) makeCurrent(ctx context.Context, s *subscription) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if ctx.Err() != nil {
+		return false
+	}
+	f.subscription.Store(s)
+	return true
 }

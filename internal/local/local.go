@@ -1,81 +1,152 @@
-// Package local is the in-process tier in front of a Cache.
+// Package local is the tier inside the process: copies of entries, which are
+// served with no request to the backend.
 package local
 
 import (
+	"hash/maphash"
+	"math"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
 
+	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/shared"
+	"github.com/bestby-go/bestby/internal/task"
 )
 
-const useSample = 8
+const (
+	useSample = 8
 
-// Tier holds a T for the keys that are most worth it.
-type Tier[K comparable, T any] struct {
-	fence
-	maxAge time.Duration
-	items  *otter.Cache[K, *item[T]]
+	// bookkeeping is about what a copy costs beyond its key and value.
+	bookkeeping = 256
+)
+
+// Config is the settings of one Cache's tier. With a Size of 0 it keeps nothing.
+type Config struct {
+	Size, MaxBytes int
+	MaxAge         time.Duration
+
+	Topics []string    // where its invalidations are announced
+	Lost   func(error) // is told when they cannot be heard
 }
 
-type item[T any] struct {
-	clock                  uint64 // when the read that fetched it began
-	stripe                 *atomic.Uint64
-	tags                   []*atomic.Uint64
-	freshUntil, staleUntil time.Duration // since origin
-	value                  T
+// share is the least that a copy weighs, so that the limit on bytes bounds their
+// number too.
+func (c *Config) share() int { return max(1, min(c.MaxBytes/c.Size, math.MaxInt32)) }
+
+// Tier holds copies of the keys that are most worth it.
+type Tier struct {
+	config  Config
+	fence   *fence // the backend's
+	release func() (last bool)
+	watched bool // the backend announces invalidations
+
+	copies  *otter.Cache[uint64, *Copy] // by the hash of their key; nil if Size is 0
+	sweeper *task.Group
+	stirred chan struct{} // a copy has been put or invalidated since the last sweep
 }
 
-// New returns a tier of at most size items, each served for at most maxAge.
-func New[K comparable, T any](size int, maxAge time.Duration) (*Tier[K, T], error) {
-	t := &Tier[K, T]{maxAge: maxAge}
-	t.init(size)
-	var err error
-	// Upkeep runs in the caller, so that the tier has no goroutine of its own.
-	t.items, err = otter.New(&otter.Options[K, *item[T]]{MaximumSize: size, Executor: func(upkeep func()) { upkeep() }})
-	return t, err
+// Value is what a Tier keeps for a key. Nobody may change it.
+type Value struct {
+	Absent  bool
+	Decoded any    // nil if the type cannot be copied
+	Payload []byte // is then decoded for each caller
 }
 
-func (it *item[T]) invalidated() bool {
-	for _, tag := range it.tags {
-		if tag.Load() > it.clock {
+// Copy is a Value, and how long it may be served.
+type Copy struct {
+	Value Value
+
+	key     string
+	weight  uint32
+	clock   uint64           // when the read that fetched it began
+	stripes []*atomic.Uint64 // of its key and its tags
+
+	// These count from the fence's origin.
+	freshUntil, staleUntil time.Duration
+	pausedUntil            atomic.Int64 // its load has failed, and is not tried again before
+}
+
+// Open returns a Tier, to be closed once.
+func Open(b backend.Backend, config Config) (*Tier, error) {
+	t := &Tier{config: config}
+	if config.Size > 0 {
+		var err error
+		t.copies, err = otter.New(&otter.Options[uint64, *Copy]{
+			MaximumWeight: uint64(min(config.MaxBytes, config.share()*config.Size)),
+			Weigher:       func(_ uint64, c *Copy) uint32 { return c.weight },
+			Executor:      func(upkeep func()) { upkeep() }, // in the caller, and on no goroutine of otter's
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	t.fence, t.release = shared.Acquire(b.Shared(), newFence)
+	if t.Enabled() {
+		watcher, watched := b.(backend.Watcher)
+		t.watched, t.sweeper, t.stirred = watched, task.NewGroup(), make(chan struct{}, 1)
+		t.fence.add(t, watcher, config.Topics, config.Lost)
+		t.sweeper.Go(t.sweep)
+	}
+	return t, nil
+}
+
+// Enabled reports whether t keeps anything. If not, only Forget and Close work.
+func (t *Tier) Enabled() bool { return t.copies != nil }
+
+// Forget invalidates a key or a tag in every tier on the backend.
+func (t *Tier) Forget(key string) { t.fence.forget(key) }
+
+func (t *Tier) now() time.Duration { return time.Since(t.fence.origin) }
+
+func (c *Copy) invalidated() bool {
+	for _, stripe := range c.stripes {
+		if stripe.Load() > c.clock {
 			return true
 		}
 	}
-	return it.stripe.Load() > it.clock
+	return false
 }
 
-// Get returns key's T, which the caller must not change, or nil.
-func (t *Tier[K, T]) Get(key K) *T {
+// Get returns key's copy if it is fresh, or nil.
+func (t *Tier) Get(key []byte) *Copy {
 	// Telling otter of a use costs as much as all the rest, and a sample ranks
 	// the keys as well.
-	var it *item[T]
+	var c *Copy
+	hash := maphash.Bytes(t.fence.seed, key)
 	if rand.Uint32()%useSample == 0 {
-		it, _ = t.items.GetIfPresent(key)
-	} else if quiet, found := t.items.GetEntryQuietly(key); found {
-		it = quiet.Value
+		c, _ = t.copies.GetIfPresent(hash)
+	} else if quiet, found := t.copies.GetEntryQuietly(hash); found {
+		c = quiet.Value
 	}
-	if it == nil {
+	if c == nil || c.key != string(key) {
 		return nil
 	}
-	// Liveness is read first: a new subscription flushes before it goes live.
-	if now := time.Since(t.origin); now >= it.freshUntil || int64(now) >= t.liveUntil.Load() || t.flushed.Load() > it.clock || it.invalidated() {
+	now := t.now()
+	if now >= c.freshUntil || t.watched && !t.fence.vouchesFor(c.clock, now) || c.invalidated() {
 		return nil
 	}
-	return &it.value
+	return c
 }
 
-// LastGood is Get for when nothing else answers: it asks only that the item is
+// LastGood is Get for when nothing else answers: it asks only that the copy is
 // within its grace, and not known to be invalidated.
-func (t *Tier[K, T]) LastGood(key K) *T {
-	it, found := t.items.GetIfPresent(key)
-	if !found || time.Since(t.origin) >= it.staleUntil || it.invalidated() {
+func (t *Tier) LastGood(key string) *Copy {
+	c, found := t.copies.GetIfPresent(maphash.String(t.fence.seed, key))
+	if !found || c.key != key || t.now() >= c.staleUntil || c.invalidated() {
 		return nil
 	}
-	return &it.value
+	return c
 }
+
+// Pause notes that c's key should not be loaded again for d.
+func (t *Tier) Pause(c *Copy, d time.Duration) { c.pausedUntil.Store(int64(t.now() + d)) }
+
+// Paused reports whether a Pause of c still lasts.
+func (t *Tier) Paused(c *Copy) bool { return int64(t.now()) < c.pausedUntil.Load() }
 
 // Ticket marks the start of a read from the backend.
 type Ticket struct {
@@ -84,35 +155,47 @@ type Ticket struct {
 }
 
 // Ticket is to be taken before the read whose result is put.
-func (t *Tier[K, T]) Ticket() Ticket { return Ticket{t.clock.Load(), time.Since(t.origin)} }
+func (t *Tier) Ticket() Ticket { return Ticket{clock: t.fence.clock.Load(), at: t.now()} }
 
-// Source is where a T came from, and how long it lasts.
+// Source is where a Value came from, and how long it lasts.
 type Source struct {
 	Key                    string
 	Tags                   []string
+	Bytes                  int // that the Value takes
 	FreshUntil, StaleUntil entry.Millis
 }
 
-// Put keeps value for key.
-func (t *Tier[K, T]) Put(key K, value T, ticket Ticket, from Source) {
+// Put keeps value.
+func (t *Tier) Put(value Value, ticket Ticket, from Source) {
 	now := time.Now()
 	sinceOrigin := func(m entry.Millis) time.Duration {
 		wall := entry.At(now)
-		return now.Sub(t.origin) + (m - wall).Duration() - now.Sub(wall.Time())
+		return now.Sub(t.fence.origin) + (m - wall).Duration() - now.Sub(wall.Time())
 	}
-	it := &item[T]{clock: ticket.clock, stripe: t.stripe(from.Key), value: value, staleUntil: sinceOrigin(from.StaleUntil)}
-	it.freshUntil = ticket.at + min(sinceOrigin(from.FreshUntil)-ticket.at, t.maxAge)
+	c := &Copy{Value: value, key: from.Key, clock: ticket.clock, staleUntil: sinceOrigin(from.StaleUntil)}
+	c.freshUntil = ticket.at + min(sinceOrigin(from.FreshUntil)-ticket.at, t.config.MaxAge)
+	c.stripes = append(c.stripes, t.fence.stripe(from.Key))
 	for _, tag := range from.Tags {
-		it.tags = append(it.tags, t.stripe(tag))
+		c.stripes = append(c.stripes, t.fence.stripe(tag))
 	}
-	t.items.Set(key, it)
+	c.weight = uint32(min(max(t.config.share(), bookkeeping+len(from.Key)+from.Bytes), math.MaxInt32))
+
+	t.copies.Set(maphash.String(t.fence.seed, from.Key), c)
+	t.sweepSoon()
 }
 
-// Remove drops key.
-func (t *Tier[K, T]) Remove(key K) { t.items.Invalidate(key) }
+// Remove drops key's copy.
+func (t *Tier) Remove(key string) { t.copies.Invalidate(maphash.String(t.fence.seed, key)) }
 
-// Close frees the items.
-func (t *Tier[K, T]) Close() {
-	t.items.InvalidateAll()
-	t.items.StopAllGoroutines()
+// Close frees the copies.
+func (t *Tier) Close() {
+	if t.Enabled() {
+		t.fence.remove(t)
+		t.sweeper.Stop()
+		t.copies.InvalidateAll()
+		t.copies.StopAllGoroutines()
+	}
+	if t.release() {
+		t.fence.tasks.Stop()
+	}
 }

@@ -38,6 +38,11 @@ type Observer interface {
 	StartLoad(ctx context.Context, name string, keys int) (context.Context, func(error))
 }
 
+// Linker is aside.Linker.
+type Linker interface {
+	Link(caller context.Context) func(load context.Context) context.Context
+}
+
 // Reporter reports for one Cache or Store.
 type Reporter struct {
 	name     string
@@ -69,6 +74,14 @@ func (r *Reporter) Count(event Event, n int) {
 
 // Total returns how often event has happened.
 func (r *Reporter) Total(event Event) int64 { return r.counts[event].Load() }
+
+// Link returns what the observer wants to carry from a caller to its load, or nil.
+func (r *Reporter) Link(caller context.Context) func(context.Context) context.Context {
+	if linker, ok := r.observer.(Linker); ok {
+		return linker.Link(caller)
+	}
+	return nil
+}
 
 // StartLoad records a call of a loader, and returns what to call at its end.
 func (r *Reporter) StartLoad(ctx context.Context, keys int) (context.Context, func(error)) {

@@ -85,7 +85,7 @@ func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.S
 			return nil, cmp.Or(err, negative.ErrNotFound)
 		}
 	})[0]
-	return s.noted(ctx, key, cmp.Or(err, outcome))
+	return cmp.Or(err, outcome)
 }
 
 // rewrite returns the op that stores slot's edited record, if the key is unchanged.

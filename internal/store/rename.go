@@ -29,7 +29,7 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 		if err := s.add(ctx, to, &e); err != nil {
 			return nil, err
 		}
-		tag := keyspace.NewTag(version, lastMoment(&e))
+		tag := entry.NewTag(version, lastMoment(&e))
 		op, err := slot.Replace(from, tag)
 		if err == nil {
 			link = keyspace.Written(op, tag)

@@ -68,13 +68,13 @@ func (s Store) Deadline(ctx context.Context, key string) (deadline time.Time, er
 func (s Store) Set(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
 	e, err := s.newRecord(ctx, d, policy)
 	if err != nil {
-		return s.noted(ctx, key, err)
+		return err
 	}
 	op, err := keyspace.Put(key, &e)
 	if err != nil {
 		return err
 	}
-	return s.noted(ctx, key, s.Apply(ctx, op)[0])
+	return s.Apply(ctx, op)[0]
 }
 
 // Add stores a new record, unless the key holds one.
@@ -83,7 +83,7 @@ func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) 
 	if err == nil {
 		err = s.add(ctx, key, &e)
 	}
-	return s.noted(ctx, key, err)
+	return err
 }
 
 func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
@@ -166,28 +166,10 @@ func (s Store) Take(ctx context.Context, key string, accept func(payload []byte)
 }
 
 // Delete removes records or tags.
-func (s Store) Delete(ctx context.Context, keys []string) (err error) {
+func (s Store) Delete(ctx context.Context, keys []string) error {
 	ops := make([]backend.Op, len(keys))
 	for i, key := range keys {
 		ops[i] = backend.Op{Key: key, Delete: true}
 	}
-	for i, failure := range s.Apply(ctx, ops...) {
-		err = cmp.Or(err, s.noted(ctx, keys[i], failure))
-	}
-	return err
-}
-
-// noted logs the beginning and the end of an outage, and returns err.
-func (s Store) noted(ctx context.Context, key string, err error) error {
-	switch {
-	case errors.Is(err, backend.ErrFull):
-		s.Report.Warn("the server is full, and refuses writes", err)
-	case errors.Is(err, keyspace.ErrUnavailable):
-		if !errors.Is(ctx.Err(), context.Canceled) {
-			s.BeginOutage(s.Backend.Shard(key), err)
-		}
-	case s.Down(key):
-		s.EndOutage(s.Backend.Shard(key))
-	}
-	return err
+	return cmp.Or(s.Apply(ctx, ops...)...)
 }

@@ -40,10 +40,29 @@ func (g *Group) Go(f func()) (started bool) {
 
 // Stop ends the context, and waits for the goroutines.
 func (g *Group) Stop() {
-	g.mu.Lock()
-	g.cancel()
-	g.mu.Unlock()
+	g.end()
 	g.running.Wait()
+}
+
+// StopWithin is Stop for goroutines that run other people's code. It waits at
+// most d.
+func (g *Group) StopWithin(d time.Duration) {
+	g.end()
+	stopped := make(chan struct{})
+	go func() {
+		g.running.Wait()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(d):
+	}
+}
+
+func (g *Group) end() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cancel()
 }
 
 // Sleep reports whether d passed before ctx ended.

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/internal/store"
@@ -37,7 +39,8 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 	if there, err := n.Time(ctx).Result(); err == nil {
 		now = min(now, entry.At(there))
 	}
-	space := &keyspace.Keyspace{Backend: b, Report: report.New("sweep", nil, nil)}
+	space := keyspace.Open(b, keys.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil))
+	defer space.Close()
 	for names := range slices.Chunk(entries, 64) { // values can be large
 		ops, err := removals(ctx, space, names, now)
 		if err != nil {

@@ -4,6 +4,7 @@ package backends
 import (
 	"errors"
 	"io"
+	"sync"
 	"testing"
 	"time"
 
@@ -89,8 +90,17 @@ func (s *Site) Dial(addr string, timeout time.Duration) backend.Backend {
 		client := Owned(memcache.New(addr), nil)(s.t)
 		return Owned(memcached.New(client, memcached.WithTimeout(timeout)))(s.t)
 	}
-	return s.memory
+	return &Process{Backend: s.memory}
 }
+
+// Process is one process's view of a memory backend that others use too.
+type Process struct {
+	*memory.Backend
+	shared sync.Map
+}
+
+// Shared implements [backend.Backend].
+func (p *Process) Shared() *sync.Map { return &p.shared }
 
 // OpenRelayed returns a backend behind a relay of its own.
 func (s *Site) OpenRelayed(timeout time.Duration) (backend.Backend, *testserver.Relay) {
@@ -101,7 +111,7 @@ func (s *Site) OpenRelayed(timeout time.Duration) (backend.Backend, *testserver.
 // OpenBreakable returns a backend, and functions that begin and end an outage.
 func (s *Site) OpenBreakable() (b backend.Backend, fail, heal func()) {
 	if s.memory != nil {
-		return s.memory, func() { s.memory.SetError(errors.New("simulated outage")) }, func() { s.memory.SetError(nil) }
+		return s.Open(), func() { s.memory.SetError(errors.New("simulated outage")) }, func() { s.memory.SetError(nil) }
 	}
 	b, relay := s.OpenRelayed(Patient)
 	return b, relay.Refuse, relay.Heal

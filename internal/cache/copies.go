@@ -1,0 +1,75 @@
+package cache
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/bestby-go/bestby/internal/clone"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/local"
+)
+
+type ticket = local.Ticket
+
+// updateLocal makes the local tier agree with the backend: it keeps only what is
+// there. If the backend and the database are both down, it has the last good value.
+func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticket) {
+	a := &it.Answer
+	switch {
+	case a.down && a.Err != nil && ctx.Err() == nil:
+		if kept := c.lastGood(r, it); kept != nil {
+			c.warnOfStale(a.Err)
+			c.local.Pause(kept, failurePause)
+			c.answerStale(it, kept)
+		}
+	case a.down || it.seen.state == entry.Down || ctx.Err() != nil && a.Err != nil:
+		// Nothing new is known of the entry.
+	case a.FreshUntil == 0 || a.Err != nil:
+		c.local.Remove(it.Query.Name)
+	default:
+		c.keep(it, ticket)
+	}
+}
+
+func (c *Cache) keep(it *Item, ticket ticket) {
+	a := &it.Answer
+	value := local.Value{Absent: a.Absent}
+	from := local.Source{Key: it.Query.Name, Tags: it.Query.Tags, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
+	switch {
+	case a.Absent:
+	case c.config.Copyable:
+		value.Decoded, from.Bytes, a.Shared = a.Value, clone.Size(a.Value), true
+	default:
+		value.Payload, from.Bytes = bytes.Clone(a.payload), len(a.payload) // or it would pin its whole batch
+	}
+	c.local.Put(value, ticket, from)
+}
+
+func (c *Cache) lastGood(r *Read, it *Item) *local.Copy {
+	if !c.usesLocal(&r.call) {
+		return nil
+	}
+	return c.local.LastGood(it.Query.Name)
+}
+
+func (c *Cache) answerStale(it *Item, kept *local.Copy) {
+	it.Answer = c.answerFromCopy(kept)
+	it.Answer.Stale, it.Answer.down = true, true
+}
+
+// withoutPaused answers the items whose load has just failed during an outage of
+// the backend, and returns the others.
+func (c *Cache) withoutPaused(r *Read, items []*Item) []*Item {
+	return slices.DeleteFunc(items, func(it *Item) bool {
+		if it.seen.state != entry.Down {
+			return false
+		}
+		kept := c.lastGood(r, it)
+		if kept == nil || !c.local.Paused(kept) {
+			return false
+		}
+		c.answerStale(it, kept)
+		return true
+	})
+}

@@ -1,0 +1,156 @@
+package flight
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Errors of [Table.Admit].
+var (
+	// ErrOverloaded is aside.ErrOverloaded.
+	ErrOverloaded = errors.New("bestby: too many loads are under way")
+
+	errDeserted = errors.New("nobody waits for the load")
+)
+
+// TryAdmit gives a a slot if one is free.
+func (t *Table[W, A]) TryAdmit(a *Attempt[W, A]) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.tryAdmit(a)
+}
+
+func (t *Table[W, A]) tryAdmit(a *Attempt[W, A]) bool {
+	if !a.terms.Exempt {
+		if t.free == 0 {
+			return false
+		}
+		t.free--
+	}
+	t.stopGathering(a)
+	a.status = admitted
+	return true
+}
+
+// Admit waits for a slot. The newest waiter goes first: under overload the oldest
+// is about to time out, and serving in order would make every caller do so.
+func (t *Table[W, A]) Admit(ctx context.Context, a *Attempt[W, A], limit time.Duration) error {
+	if !t.enqueue(a) {
+		return nil
+	}
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	var cause error
+	select {
+	case err := <-a.verdict:
+		return err
+	case <-timer.C:
+		cause = ErrOverloaded
+	case <-ctx.Done():
+		cause = ctx.Err()
+	}
+	t.mu.Lock()
+	if a.status == queued {
+		t.dequeue(a, cause)
+	}
+	t.mu.Unlock()
+	return <-a.verdict
+}
+
+// enqueue reports false if a is admitted at once.
+func (t *Table[W, A]) enqueue(a *Attempt[W, A]) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a.status == admitted || t.tryAdmit(a) {
+		return false
+	}
+	a.status, a.place, a.verdict = queued, t.queue.PushFront(a), make(chan error, 1)
+	if a.deserted() || t.closed {
+		t.dequeue(a, errDeserted)
+	}
+	t.reclaim(t.queue.Len())
+	return true
+}
+
+// dequeue admits a, unless err is set.
+func (t *Table[W, A]) dequeue(a *Attempt[W, A], err error) {
+	t.queue.Remove(a.place)
+	t.stopGathering(a)
+	a.status = ended
+	if err == nil {
+		a.status, a.Flights = admitted, t.landDeserted(a.Flights)
+	}
+	a.verdict <- err
+}
+
+func (a *Attempt[W, A]) deserted() bool {
+	return !slices.ContainsFunc(a.Flights, func(f *Flight[W, A]) bool { return f.waiters > 0 })
+}
+
+// dismissDeserted takes out of the queue the attempts that seats were the last to
+// wait for.
+func (t *Table[W, A]) dismissDeserted(seats []Seat[W, A]) {
+	var last *Attempt[W, A]
+	for _, s := range seats {
+		a := s.Flight.first
+		if a != nil && a != last && a.status == queued && a.deserted() {
+			t.dequeue(a, errDeserted)
+		}
+		last = a
+	}
+}
+
+// reclaim cancels expendable attempts until the wanted number of slots is on its
+// way. It spares the attempts of these flights.
+func (t *Table[W, A]) reclaim(wanted int, spare ...*Flight[W, A]) {
+	if wanted == 0 {
+		return
+	}
+	now := time.Now()
+	for e := t.running.Front(); e != nil && wanted > 0; e = e.Next() {
+		a := e.Value.(*Attempt[W, A])
+		spared := slices.ContainsFunc(spare, func(f *Flight[W, A]) bool { return slices.Contains(a.Flights, f) })
+		if a.status == running && a.expendable(now) && !spared {
+			a.status = cancelled
+			a.cancel()
+		}
+		if a.status == cancelled {
+			wanted--
+		}
+	}
+}
+
+// End frees a's slot. It is called when the loader has really returned, so that
+// the database never sees more queries than there are slots.
+func (t *Table[W, A]) End(a *Attempt[W, A]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a.status == running || a.status == cancelled {
+		t.running.Remove(a.place)
+	}
+	hadSlot := a.status >= admitted && a.status != ended && !a.terms.Exempt
+	a.status = ended
+	t.endBatch(a)
+	switch next := t.queue.Front(); {
+	case !hadSlot:
+	case next == nil:
+		t.free++
+	default:
+		t.dequeue(next.Value.(*Attempt[W, A]), nil)
+	}
+}
+
+// Close cancels every attempt, now and from now on.
+func (t *Table[W, A]) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for t.queue.Len() > 0 {
+		t.dequeue(t.queue.Front().Value.(*Attempt[W, A]), errDeserted)
+	}
+	for e := t.running.Front(); e != nil; e = e.Next() {
+		e.Value.(*Attempt[W, A]).cancel()
+	}
+}

@@ -1,0 +1,164 @@
+// Package invalidate removes cached entries, and keeps them away while a Write
+// is under way. What cannot be delivered is owed, and retried.
+//
+// A hold stands in a key's place on the server, and lists the processes that are
+// writing its row. While it is there, nobody caches that key.
+package invalidate
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/shared"
+	"github.com/bestby-go/bestby/internal/task"
+)
+
+// closeWait bounds Close when its context has no deadline.
+const closeWait = 5 * time.Second
+
+// A hub is the invalidations of all the Caches on one backend. They share tags,
+// and perhaps keys, so each heeds what the others hold and owe.
+type hub struct {
+	writer uint64 // stands for this process in holds
+	tasks  *task.Group
+	ledger ledger
+
+	mu       sync.Mutex
+	clients  map[*Client]struct{}
+	keys     map[string]*keyState // those that are held, or being sent
+	renewing bool
+}
+
+func newHub() *hub {
+	return &hub{
+		writer:  entry.NewToken(),
+		tasks:   task.NewGroup(),
+		ledger:  ledger{debts: map[string]debt{}},
+		clients: map[*Client]struct{}{},
+		keys:    map[string]*keyState{},
+	}
+}
+
+// Client invalidates for one Cache.
+type Client struct {
+	keyspace *keyspace.Keyspace
+	lag      entry.Millis
+	forget   func(key string)
+
+	hub     *hub
+	release func() (last bool)
+	closed  atomic.Bool
+	account account // guarded by the ledger's mutex
+}
+
+// Open returns a Client, to be closed once. Lag is the Cache's ReplicaLag, and
+// forget drops a key or a tag from the backend's local tier.
+func Open(k *keyspace.Keyspace, lag time.Duration, forget func(key string)) *Client {
+	c := &Client{keyspace: k, lag: entry.Span(lag), forget: forget}
+	c.hub, c.release = shared.Acquire(k.Backend.Shared(), newHub)
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	c.hub.clients[c] = struct{}{}
+	return c
+}
+
+// A target is a key or a tag to invalidate.
+type target struct {
+	key, topic string
+	lag        entry.Millis
+}
+
+func targetsOf(keys []string, topic string, lag entry.Millis) []target {
+	targets := make([]target, len(keys))
+	for i, key := range keys {
+		targets[i] = target{key: key, topic: topic, lag: lag}
+	}
+	return targets
+}
+
+// Delete invalidates distinct keys.
+func (c *Client) Delete(ctx context.Context, keys []string) error {
+	return c.invalidate(ctx, targetsOf(keys, c.keyspace.Space.Topic(), c.lag))
+}
+
+// DeleteTags invalidates distinct tags, given by their server keys.
+func (c *Client) DeleteTags(ctx context.Context, tags []string) error {
+	topic := c.keyspace.Space.TagTopic()
+	return c.invalidate(ctx, targetsOf(tags, topic, c.hub.longestLag(topic)))
+}
+
+// longestLag is that of the Caches that share a namespace, and so its tags.
+func (h *hub) longestLag(tagTopic string) (lag entry.Millis) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for c := range h.clients {
+		if c.lag > lag && c.keyspace.Space.TagTopic() == tagTopic {
+			lag = c.lag
+		}
+	}
+	return lag
+}
+
+func (c *Client) invalidate(ctx context.Context, targets []target) error {
+	if c.closed.Load() {
+		return keyspace.ErrClosed
+	}
+	if w := writeOf(ctx); w != nil && w.hold(c, targets) {
+		_ = c.deliver(ctx, targets) // an outage must not fail the transaction
+		return nil
+	}
+	return c.deliver(ctx, targets)
+}
+
+// deliver sends targets, and puts in the ledger each one that did not land.
+func (c *Client) deliver(ctx context.Context, targets []target) (err error) {
+	if ctx.Err() != nil {
+		ctx = context.WithoutCancel(ctx) // the row has changed all the same
+	}
+	var missed []target
+	var cause error
+	for i, failure := range c.send(ctx, targets) {
+		if failure != nil {
+			missed, cause = append(missed, targets[i]), failure
+		}
+	}
+	if missed != nil {
+		err = fmt.Errorf("%w: %w", c.owe(missed, cause), cause)
+	}
+	// Only now: a read between an earlier forget and the delete would put the old
+	// value back into the local tier.
+	for _, t := range targets {
+		c.forget(t.key)
+	}
+	return err
+}
+
+// Close waits for what c owes. What is left stays in the ledger while another
+// Cache is open, and is lost after that.
+func (c *Client) Close(ctx context.Context) error {
+	c.closed.Store(true)
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, closeWait)
+		defer cancel()
+	}
+	pending := c.awaitPaid(ctx)
+
+	c.hub.mu.Lock()
+	delete(c.hub.clients, c)
+	c.hub.mu.Unlock()
+	if c.release() {
+		c.hub.tasks.Stop()
+		c.writeOff()
+		pending = nil
+	}
+	if err := c.takeLoss(); err != nil {
+		return err
+	}
+	return pending
+}

@@ -1,0 +1,184 @@
+package invalidate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
+)
+
+// sendBatch keeps a huge invalidation from queueing ahead of all other writes.
+const sendBatch = 4096
+
+// A keyState is what this process wants of one key, and what it has sent. Writes
+// to a key leave one at a time, or a release could overtake the next hold. The
+// hub's mutex guards it.
+type keyState struct {
+	target target
+	client *Client // renews its hold
+
+	writes     int          // the Writes that hold it now
+	doubtUntil entry.Millis // until then, the commit of a failed Write may be on its way
+
+	senders int           // the calls of send that want it
+	started uint64        // the number of the last server write
+	ended   uint64        // that of the last one with an outcome
+	outcome error         // of that one
+	busy    chan struct{} // while a server write is under way; closed at its end
+	hold    keyspace.Slot // what the last one stored, if that listed this process
+}
+
+// stateOf needs the mutex.
+func (h *hub) stateOf(c *Client, t target) *keyState {
+	s := h.keys[t.key]
+	if s == nil {
+		s = &keyState{target: t, client: c}
+		h.keys[t.key] = s
+	}
+	s.target.lag = max(s.target.lag, t.lag)
+	return s
+}
+
+// dropIfIdle needs the mutex.
+func (h *hub) dropIfIdle(s *keyState, now entry.Millis) {
+	if s.senders == 0 && s.writes == 0 && s.doubtUntil <= now {
+		delete(h.keys, s.target.key)
+	}
+}
+
+// A request is one caller's wait for a server write to one key.
+type request struct {
+	state *keyState
+	after uint64 // writes up to this number left too early for it
+	err   *error
+}
+
+// send removes what is cached under each target, and places or releases this
+// process's hold as its Writes require. Each target waits for a server write that
+// left after the call began; concurrent calls share one.
+func (c *Client) send(ctx context.Context, targets []target) []error {
+	h, errs := c.hub, make([]error, len(targets))
+	requests := make([]request, len(targets))
+	h.mu.Lock()
+	for i, t := range targets {
+		s := h.stateOf(c, t)
+		s.senders++
+		requests[i] = request{state: s, after: s.started, err: &errs[i]}
+	}
+	h.mu.Unlock()
+
+	for batch := range slices.Chunk(requests, sendBatch) {
+		for len(batch) > 0 {
+			batch = c.advance(ctx, batch)
+		}
+	}
+	return errs
+}
+
+// advance sends the keys that are free, or else waits for one that is busy. It
+// returns the requests that may have no outcome yet.
+func (c *Client) advance(ctx context.Context, requests []request) []request {
+	h, now := c.hub, entry.Now()
+	var edits []edit
+	var busy, sent chan struct{}
+
+	h.mu.Lock()
+	requests = slices.DeleteFunc(requests, func(r request) (done bool) {
+		switch s := r.state; {
+		case s.ended > r.after:
+			*r.err = s.outcome
+		case ctx.Err() != nil:
+			*r.err = fmt.Errorf("%w: %w", keyspace.ErrUnavailable, ctx.Err())
+		case s.busy != nil:
+			busy = s.busy
+			return false
+		default:
+			if sent == nil {
+				sent = make(chan struct{})
+			}
+			s.started++
+			s.busy = sent
+			edits = append(edits, h.editFor(s, now))
+			return false
+		}
+		r.state.senders--
+		h.dropIfIdle(r.state, now)
+		return true
+	})
+	h.mu.Unlock()
+
+	switch {
+	case edits != nil:
+		errs := c.apply(ctx, edits)
+		h.record(edits, errs, ctx.Err() != nil)
+		close(sent)
+	case busy != nil:
+		select {
+		case <-busy:
+		case <-ctx.Done():
+		}
+	}
+	return requests
+}
+
+// record notes the outcome of edits. A sender that left early has none to share.
+func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i, e := range edits {
+		s := e.state
+		s.busy, s.hold = nil, keyspace.Slot{}
+		if errs[i] == nil {
+			s.hold = e.stored
+		}
+		if errs[i] == nil || !senderLeft {
+			s.ended, s.outcome = s.started, errs[i]
+		}
+	}
+}
+
+// apply makes each edit on the server, unless its shard is known to be down.
+func (c *Client) apply(ctx context.Context, edits []edit) []error {
+	keys, assumed := make([]string, len(edits)), make([]keyspace.Slot, len(edits))
+	for i := range edits {
+		// A wrong guess costs a conflict and a read; a right one saves the read.
+		keys[i], assumed[i] = edits[i].target.key, edits[i].stored
+	}
+	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, s *keyspace.Slot) (*backend.Op, error) {
+		if c.keyspace.SkipsWrites(keys[i]) {
+			return nil, keyspace.ErrUnavailable
+		}
+		return edits[i].opFor(s)
+	})
+	c.deleteWhereFull(ctx, edits, errs)
+	return errs
+}
+
+// deleteWhereFull removes the old value where a full server has refused a hold.
+// A full memcached may even refuse a conditional delete.
+func (c *Client) deleteWhereFull(ctx context.Context, edits []edit, errs []error) {
+	isFull := func(err error) bool { return errors.Is(err, backend.ErrFull) }
+	for _, condition := range []backend.Condition{backend.UnlessPrefix, backend.Always} {
+		if !slices.ContainsFunc(errs, isFull) {
+			return
+		}
+		ops := make([]*backend.Op, len(edits))
+		for i := range edits {
+			if e := &edits[i]; isFull(errs[i]) {
+				c.keyspace.Report.Warn("the server is full, so a write deletes its keys but cannot hold them", errs[i])
+				ops[i] = &backend.Op{Key: e.target.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: e.target.topic}
+				e.stored = keyspace.Slot{}
+			}
+		}
+		c.keyspace.ApplySome(ctx, ops, errs)
+		for i, err := range errs {
+			if errors.Is(err, backend.ErrConflict) { // it is held
+				errs[i] = nil
+			}
+		}
+	}
+}
