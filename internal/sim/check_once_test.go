@@ -1,0 +1,74 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+// recovery is how long a process may take to trust its link again, and to pay what it owes.
+const recovery = time.Second
+
+// checkOnce finds a row that was loaded again with no reason. It holds for absent rows too.
+func checkOnce(h *history) *violation {
+	previous := map[item]*load{}
+	for _, l := range h.loads.all {
+		if l.isInWrite() {
+			continue
+		}
+		if first := previous[l.item]; first != nil && !h.mayLoadAgain(first, l) {
+			return violated(l.item, l.began, "row %v was loaded at %s by p%d and at %s by p%d, want one load",
+				l.item, when(first.began), first.process, when(l.began), l.process)
+		}
+		previous[l.item] = l
+	}
+	return nil
+}
+
+func (h *history) mayLoadAgain(first, second *load) bool {
+	t := h.Tables[first.table]
+	refreshDue := first.began + time.Duration(float64(h.shortestLifetime(first))*(1-t.TTL.RefreshAhead()))
+	if second.began >= refreshDue-rounding {
+		return true
+	}
+
+	// What led to the first load may lie as far back as the start of a read that waited for it.
+	window := span{first.began - recovery, second.began}
+	for _, r := range h.reads.all {
+		if r.table == first.table && r.overlaps(span{first.began, second.began}) {
+			window.began = min(window.began, r.began-recovery)
+		}
+	}
+	linkFailed := slices.ContainsFunc(h.troubles.all, func(t *trouble) bool { return t.overlaps(window) })
+	nothingToStore := slices.ContainsFunc(h.loads.all, func(l *load) bool {
+		return l.item == first.item && l.overlaps(window) && (l.err != nil || h.expiredUnseen(l))
+	})
+	callerWasHasty := slices.ContainsFunc(h.reads.all, func(r *read) bool {
+		return r.table == first.table && r.leaves-r.began < patience && r.overlaps(window)
+	})
+	written := slices.ContainsFunc(h.writes.all, func(w *write) bool { return h.uncachedBy(w, first.item).overlaps(window) })
+	return linkFailed || nothingToStore || callerWasHasty || written
+}
+
+// expiredUnseen reports whether l's result expired while a read was still waiting for it.
+// To that read, it is a result that could not be stored.
+func (h *history) expiredUnseen(l *load) bool {
+	deadline := l.began + h.shortestLifetime(l)
+	return l.ended >= deadline || slices.ContainsFunc(h.reads.all, func(r *read) bool {
+		return r.item == l.item && r.began < deadline && deadline < r.ended
+	})
+}
+
+// uncachedBy returns the time in which w may keep a row out of the cache.
+func (h *history) uncachedBy(w *write, it item) span {
+	if _, changes := w.versions[it]; !changes {
+		return span{never, never}
+	}
+	var lag time.Duration
+	for _, t := range h.Tables {
+		lag = max(lag, t.ReplicaLag)
+	}
+	if w.lingers {
+		return span{w.began, never} // later Writes on the row prolong its hold
+	}
+	return span{w.began, max(w.ended, w.flushed) + lag}
+}

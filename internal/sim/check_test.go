@@ -1,0 +1,162 @@
+package sim
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+)
+
+// rounding is the precision of stored times.
+const rounding = ms
+
+// checks has each promise. Later checks rely on Same.
+var checks = []struct {
+	promise string
+	find    func(*history) *violation
+}{
+	{"Same", checkSame},
+	{"Fresh, Crash-safe, Owed or On time", checkAnswers},
+	{"On time", checkServerLifetimes},
+	{"On time", checkStoreOnTime},
+	{"Once", checkOnce},
+	{"Absent", checkFailuresAreForgotten},
+	{"Up", checkUp},
+	{"Up", checkStoreUp},
+	{"Owed", checkOwedLands},
+	{"Single use", checkSingleUse},
+	{"MaxLoads", checkMaxLoads},
+}
+
+// A violation says what broke a promise, and which part of the history to show.
+type violation struct {
+	about item
+	at    moment
+	what  string
+}
+
+func violated(about item, at moment, format string, args ...any) *violation {
+	return &violation{about, at, fmt.Sprintf(format, args...)}
+}
+
+func checkSame(h *history) *violation {
+	for _, r := range h.reads.all {
+		if r.hasValue() {
+			l := h.loads.all[r.value.Load]
+			if want := newRow(r.value.Load, l.version); l.item != r.item || !reflect.DeepEqual(r.value, want) {
+				return violated(r.item, r.ended, "%v: got %+v, want %+v of row %v", r, r.value, want, l.item)
+			}
+		}
+		if r.absent && r.err != nil && (!errors.Is(r.err, sql.ErrNoRows) || !errors.Is(r.err, errNoSuchRow)) {
+			return violated(r.item, r.ended, "%v, want an error that matches every sentinel", r)
+		}
+	}
+	return nil
+}
+
+var markPattern = regexp.MustCompile(`<load (\d+)>`)
+
+// checkServerLifetimes finds an entry that the server is told to keep for ever, or to drop early.
+func checkServerLifetimes(h *history) *violation {
+	for _, r := range h.requests.all {
+		for _, op := range r.ops {
+			if !op.Delete && op.TTL == 0 {
+				return violated(item{}, r.began, "%v, want a lifetime", r)
+			}
+			if mark := markPattern.FindSubmatch(op.Value); mark != nil {
+				l := h.loads.all[must(strconv.Atoi(string(mark[1])))]
+				if deadline := l.began + h.shortestLifetime(l); r.began+op.TTL < deadline {
+					return violated(l.item, r.began, "%v, want it kept until %s", r, when(deadline))
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// checkFailuresAreForgotten finds a read that got the error of a query that was over before it began.
+func checkFailuresAreForgotten(h *history) *violation {
+	const cleanUp = 3 * backendTimeout // the query's lease is still being removed
+	for _, r := range h.reads.all {
+		if failure, ok := errors.AsType[*queryError](r.err); ok && r.began > failure.query.ended+cleanUp {
+			return violated(r.item, r.ended, "%v, from a query that ended at %s; want a new query", r, when(failure.query.ended))
+		}
+	}
+	return nil
+}
+
+// checkUp finds a read that outstays its context, or fails for a reason other than its caller or the database.
+func checkUp(h *history) *violation {
+	for _, r := range h.reads.all {
+		if r.ended-r.began >= patience {
+			return violated(r.item, r.began+time.Second, "%v, want an answer within %v", r, patience)
+		}
+		if due := h.dueAt(r); r.ended > due {
+			return violated(r.item, r.ended, "%v at %s, want it to return by %s", r, when(r.ended), when(due))
+		}
+		if r.failed() && !h.explains(r) {
+			return violated(r.item, r.ended, "%v, want an answer from the database", r)
+		}
+	}
+	return nil
+}
+
+// dueAt is when r must have returned.
+func (h *history) dueAt(r *read) moment { return r.leaves }
+
+func (h *history) explains(r *read) bool {
+	_, queryFailed := errors.AsType[*queryError](r.err)
+	switch {
+	case queryFailed:
+		return true
+	case r.method == "Peek" && errors.Is(r.err, aside.ErrMiss):
+		return true
+	case isContextError(r.err):
+		return r.ended >= r.leaves
+	}
+	return false
+}
+
+func isContextError(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// checkOwedLands finds an invalidation that failed without ErrPending, or that a living process never delivered.
+func checkOwedLands(h *history) *violation {
+	for _, w := range h.writes.all {
+		if w.err != nil {
+			return violated(item{}, w.ended, "%s by p%d at %s gave %v, want it to land", w.method, w.process, when(w.began), w.err)
+		}
+	}
+	return nil
+}
+
+func checkMaxLoads(h *history) *violation {
+	var running []*query // loads are recorded in the order of their start
+	for _, l := range h.loads.all {
+		if l.isInWrite() || slices.Contains(running, l.query) {
+			continue
+		}
+		running = append(slices.DeleteFunc(running, func(q *query) bool { return q.ended <= l.began }), l.query)
+		n := 0
+		for _, q := range running {
+			if q.process == l.process && q.table == l.table {
+				n++
+			}
+		}
+		if n > h.MaxLoads {
+			return violated(l.item, l.began, "p%d runs %d loaders at %s, want at most %d", l.process, n, when(l.began), h.MaxLoads)
+		}
+	}
+	return nil
+}
+
+// isInWrite reports whether q may have seen what a transaction has not committed.
+func (q *query) isInWrite() bool { return q.passedTo != nil && q.passedTo.inWrite }

@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A moment is the virtual time since the run began.
+type moment = time.Duration
+
+// never leaves room for adding to it.
+const never moment = math.MaxInt64 / 2
+
+type span struct{ began, ended moment }
+
+func (s span) overlaps(other span) bool { return s.began <= other.ended && other.began <= s.ended }
+
+// An item names a row.
+type item struct{ table, id int }
+
+// A history is all that happened in a run. Whoever adds a record may go on filling it
+// in, since the checks start only when everything has stopped.
+type history struct {
+	*scenario
+	origin time.Time
+
+	reads      records[read]
+	loads      records[load]
+	writes     records[write]
+	requests   records[request]
+	troubles   records[trouble]
+	sessionUse records[sessionUse]
+}
+
+func (h *history) now() moment { return time.Since(h.origin) }
+
+type records[T any] struct {
+	mu  sync.Mutex
+	all []*T
+}
+
+func (r *records[T]) add(record *T) (index int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.all = append(r.all, record)
+	return len(r.all) - 1
+}
+
+// A call is one use of the API.
+type call struct {
+	span
+	method  string
+	process int
+	leaves  moment // when its context ends
+	inWrite bool
+}
+
+// A read is what a call gave for one row.
+type read struct {
+	*call
+	item
+	value  row // zero if there is none
+	absent bool
+	stale  bool // the call was given a stale value, perhaps for another of its rows
+	err    error
+}
+
+// A query is one run of a loader.
+type query struct {
+	span
+	process, table int
+	passedTo       *call // nil for the loader of the Cache
+	err            error
+}
+
+// A load is what a query found for one row.
+type load struct {
+	*query
+	item    item
+	version int
+	absent  bool
+}
+
+// A write changes rows, and invalidates them.
+type write struct {
+	*call
+	versions  map[item]int // those that it made; zero until it commits
+	committed moment
+	reported  moment // from then on its own process must not serve older versions
+	landed    moment // and from then on no process
+	held      bool   // a hold covers the commit, so it counts as landed from then on
+	flushed   moment // when its process owed nothing more, if it may have owed
+	lingers   bool   // its hold was left to lapse
+	err       error  // of Delete, DeleteTag or Flush, other than what an outage explains
+}
+
+// A trouble is a time in which a process could not rely on its link, or was dying.
+type trouble struct {
+	span
+	process int
+	what    string
+}
+
+// troubled reports whether a process had trouble during s.
+func (h *history) troubled(process int, s span) bool {
+	h.troubles.mu.Lock()
+	defer h.troubles.mu.Unlock()
+	return slices.ContainsFunc(h.troubles.all, func(t *trouble) bool { return t.process == process && t.overlaps(s) })
+}
+
+// story tells what happened to a row in the last seconds before a moment.
+func (h *history) story(about item, until moment) string {
+	type line struct {
+		at   moment
+		text string
+	}
+	var lines []line
+	tell := func(s span, process int, format string, args ...any) {
+		if s.overlaps(span{until - 3*time.Second, until}) {
+			lines = append(lines, line{s.began, fmt.Sprintf("%9.4f %9.4f p%d ", s.began.Seconds(), s.ended.Seconds(), process) + fmt.Sprintf(format, args...)})
+		}
+	}
+	for _, r := range h.reads.all {
+		if r.item == about {
+			tell(r.span, r.process, "%v", r)
+		}
+	}
+	for n, l := range h.loads.all {
+		if l.item == about {
+			tell(l.span, l.process, "load %d: version %d, absent %t, error %v", n, l.version, l.absent, l.err)
+		}
+	}
+	for _, w := range h.writes.all {
+		if version, ok := w.versions[about]; ok {
+			tell(w.span, w.process, "%s: version %d, committed %s, landed %s", w.method, version, when(w.committed), when(w.landed))
+		}
+	}
+	for _, r := range h.requests.all {
+		tell(r.span, r.process, "    %v", r)
+	}
+	for _, t := range h.troubles.all {
+		tell(t.span, t.process, "    %s", t.what)
+	}
+	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.at, b.at) })
+	var text strings.Builder
+	for _, l := range lines {
+		fmt.Fprintln(&text, l.text)
+	}
+	return text.String()
+}
+
+func (r *read) String() string {
+	return fmt.Sprintf("%s of row %v by p%d at %s gave {%s, version %d, absent %t, stale %t, error %v}",
+		r.method, r.item, r.process, when(r.began), r.value.Mark, r.value.Version, r.absent, r.stale, r.err)
+}
+
+func when(m moment) string {
+	if m >= never {
+		return "never"
+	}
+	return fmt.Sprintf("%.4f", m.Seconds())
+}

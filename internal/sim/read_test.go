@@ -1,0 +1,74 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+)
+
+// readAside reads without waiting, as a new request to a service would.
+func (p *process) readAside(it item) {
+	p.world.actors.Go(func() {
+		time.Sleep(time.Nanosecond) // so that it is later than what led to it
+		p.read(p.life, it)
+	})
+}
+
+// read reads a row in one of the ways that there are, perhaps with others of its table.
+func (p *process) read(ctx context.Context, it item) {
+	d, cache := p.world.dice, p.caches[it.table]
+	method := pick(d, "Get", "Get", "Get", "Get", "GetMany", "GetMany", "Peek")
+	ctx, c, end := p.begin(ctx, method)
+	ctx, wasStale := aside.TrackStale(ctx)
+	own := loader{process: p, table: it.table, passedTo: c}
+	batch := slices.Compact([]int{it.id, d.below(p.world.scenario.Rows)})
+
+	var reads []*read
+	switch method {
+	case "Get":
+		reads = readsOfOne(it.id)(cache.Get(ctx, it.id, own.one))
+	case "GetMany":
+		reads = readsOfMany(batch)(cache.GetMany(ctx, batch, own.many))
+	case "Peek":
+		reads = readsOfOne(it.id)(cache.Peek(ctx, it.id))
+	}
+	end()
+	if p.isDead() {
+		return
+	}
+	for _, r := range reads {
+		r.call, r.table, r.stale = c, it.table, wasStale()
+		// Spoil the value, so that whoever shares its memory fails Same.
+		given := r.value.Cells
+		r.value.Cells = slices.Clone(given)
+		clear(given)
+		p.world.history.reads.add(r)
+	}
+}
+
+func readsOfOne(id int) func(row, error) []*read {
+	return func(value row, err error) []*read {
+		return []*read{{item: item{id: id}, value: value, absent: errors.Is(err, aside.ErrNotFound), err: err}}
+	}
+}
+
+func readsOfMany(ids []int) func(map[int]row, error) []*read {
+	return func(values map[int]row, err error) (reads []*read) {
+		for _, id := range ids {
+			r := &read{item: item{id: id}}
+			if value, found := values[id]; found {
+				r.value = value
+			} else {
+				r.absent, r.err = err == nil, err
+			}
+			reads = append(reads, r)
+		}
+		return reads
+	}
+}
+
+func (r *read) hasValue() bool { return r.err == nil && !r.absent }
+func (r *read) failed() bool   { return r.err != nil && !r.absent }
