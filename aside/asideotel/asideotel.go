@@ -14,6 +14,11 @@
 //	bestby.backend.errors      reads and writes of a key that the backend failed
 //	bestby.invalidations.owed  invalidations that are waiting now
 //	bestby.invalidations.lost  invalidations that were given up
+//
+// A load that Get or GetMany starts is a child of its caller's span. One that Load
+// or LoadMany starts can serve several callers and outlive them, so it begins a
+// trace of its own, with a link to the span of each caller whose miss it loads.
+// Callers that only join a load that is under way get no link.
 package asideotel
 
 import (
@@ -105,7 +110,9 @@ func (o *observer) Count(name string, event aside.Event, n int) {
 
 func (o *observer) StartLoad(ctx context.Context, name string, keys int) (context.Context, func(error)) {
 	start := time.Now()
-	ctx, span := o.tracer.Start(ctx, "bestby.load", trace.WithAttributes(cacheAttribute(name), attribute.Int("keys", keys)))
+	ctx, links := takeLinks(ctx)
+	ctx, span := o.tracer.Start(ctx, "bestby.load",
+		trace.WithAttributes(cacheAttribute(name), attribute.Int("keys", keys)), trace.WithLinks(links...))
 	return ctx, func(err error) {
 		if err != nil {
 			span.SetStatus(codes.Error, err.Error())
