@@ -34,15 +34,29 @@ func (s *shop) query(_ context.Context, id int64) (Product, error) {
 	return Product{}, sql.ErrNoRows
 }
 
+func (s *shop) queryMany(_ context.Context, ids []int64) (map[int64]Product, error) {
+	fmt.Println("query", ids)
+	found := map[int64]Product{}
+	for _, id := range ids {
+		if p, ok := s.rows[id]; ok {
+			found[id] = p
+		}
+	}
+	return found, nil
+}
+
 func (s *shop) setPrice(_ context.Context, id int64, cents int) error {
 	s.rows[id] = Product{s.rows[id].Name, cents}
 	return nil
 }
 
 func openShop() *shop {
-	b, _ := memory.New()
-	products, _ := aside.NewCache(b, aside.CacheOptions[int64, Product]{Name: "product", TTL: ttl.Hot(), Logger: slog.New(slog.DiscardHandler)})
-	return &shop{map[int64]Product{1: {"tea", 300}, 2: {"jam", 450}}, b, products}
+	s := &shop{rows: map[int64]Product{1: {"tea", 300}, 2: {"jam", 450}}}
+	s.backend, _ = memory.New()
+	s.products, _ = aside.NewCache(s.backend, aside.CacheOptions[int64, Product]{
+		Name: "product", TTL: ttl.Hot(), Loader: s.query, Logger: slog.New(slog.DiscardHandler),
+	})
+	return s
 }
 
 func (s *shop) Close() error {
@@ -57,15 +71,15 @@ func Example() {
 	p, err := db.query(ctx, id)
 	fmt.Println(p, err)
 
-	products, err := aside.NewCache(b, aside.CacheOptions[int64, Product]{Name: "product", TTL: ttl.Hot()})
+	products, err := aside.NewCache(b, aside.CacheOptions[int64, Product]{Name: "product", TTL: ttl.Hot(), Loader: db.query})
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer products.Close(ctx)
 
-	p, err = products.Get(ctx, id, db.query)
+	p, err = products.Load(ctx, id)
 	fmt.Println(p, err)
-	fmt.Println(products.Get(ctx, id, db.query))
+	fmt.Println(products.Load(ctx, id))
 	// Output:
 	// query 1
 	// {tea 300} <nil>
@@ -74,13 +88,13 @@ func Example() {
 	// {tea 300} <nil>
 }
 
-func ExampleCache_Get_absent() {
+func ExampleCache_Load_absent() {
 	ctx, db := context.Background(), openShop()
 	defer db.Close()
 	products := db.products
 
 	for range 2 {
-		_, err := products.Get(ctx, 404, db.query)
+		_, err := products.Load(ctx, 404)
 		if errors.Is(err, sql.ErrNoRows) { // or aside.ErrNotFound
 			fmt.Println("no such product")
 		}
@@ -91,17 +105,54 @@ func ExampleCache_Get_absent() {
 	// no such product
 }
 
+func ExampleCache_LoadMany() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	b := db.backend
+
+	products, err := aside.NewCache(b, aside.CacheOptions[int64, Product]{
+		Name:        "product",
+		TTL:         ttl.Hot(),
+		BatchLoader: db.queryMany, // func(context.Context, []int64) (map[int64]Product, error)
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer products.Close(ctx)
+	_, _ = products.Load(ctx, 1)
+
+	found, err := products.LoadMany(ctx, []int64{1, 2, 404})
+	fmt.Println(found, err)
+	// Output:
+	// query [1]
+	// query [2 404]
+	// map[1:{tea 300} 2:{jam 450}] <nil>
+}
+
+func ExampleCache_Get() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products, id := db.products, int64(1)
+
+	// Get's loader runs only during the call, so it may use the request's state.
+	queries := 0
+	p, err := products.Get(ctx, id, func(ctx context.Context, id int64) (Product, error) {
+		queries++
+		return db.query(ctx, id)
+	})
+	fmt.Println(p, err, queries)
+	// Output:
+	// query 1
+	// {tea 300} <nil> 1
+}
+
 func ExampleCache_GetMany() {
 	ctx, db := context.Background(), openShop()
 	defer db.Close()
 	products := db.products
-	_, _ = products.Get(ctx, 1, db.query)
+	_, _ = products.Load(ctx, 1)
 
-	found, err := products.GetMany(ctx, []int64{1, 2, 404}, func(_ context.Context, missing []int64) (map[int64]Product, error) {
-		fmt.Println("query", missing)
-		return map[int64]Product{2: db.rows[2]}, nil // leave absent rows out
-	})
-	fmt.Println(found, err)
+	fmt.Println(products.GetMany(ctx, []int64{1, 2, 404}, db.queryMany))
 	// Output:
 	// query 1
 	// query [2 404]
@@ -112,7 +163,7 @@ func ExampleWrite() {
 	ctx, db := context.Background(), openShop()
 	defer db.Close()
 	products, id := db.products, int64(1)
-	fmt.Println(products.Get(ctx, id, db.query))
+	fmt.Println(products.Load(ctx, id))
 
 	err := aside.Write(ctx, func(ctx context.Context) error {
 		if err := products.Delete(ctx, id); err != nil { // before the commit
@@ -123,12 +174,36 @@ func ExampleWrite() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(products.Get(ctx, id, db.query))
+	fmt.Println(products.Load(ctx, id))
 	// Output:
 	// query 1
 	// {tea 300} <nil>
 	// query 1
 	// {tea 350} <nil>
+}
+
+func ExampleRolledBack() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products, id := db.products, int64(1)
+	errSoldOut := errors.New("sold out")
+
+	err := aside.Write(ctx, func(ctx context.Context) error {
+		if err := products.Delete(ctx, id); err != nil {
+			return err
+		}
+		return aside.RolledBack(errSoldOut) // no commit was sent
+	})
+	fmt.Println(errors.Is(err, errSoldOut))
+
+	// The key is cached again at once.
+	fmt.Println(products.Load(ctx, id))
+	fmt.Println(products.Load(ctx, id))
+	// Output:
+	// true
+	// query 1
+	// {tea 300} <nil>
+	// {tea 300} <nil>
 }
 
 func ExampleCache_Delete() {
@@ -160,17 +235,19 @@ func ExampleCache_DeleteTag() {
 		Category string
 		Number   int
 	}
+	queryPage := func(context.Context, page) ([]Product, error) { return []Product{db.rows[1]}, nil }
 	pages, err := aside.NewCache(b, aside.CacheOptions[page, []Product]{
-		Name: "page",
-		TTL:  ttl.For(time.Hour),
-		Tags: func(p page) []string { return []string{"category:" + p.Category} },
+		Name:   "page",
+		TTL:    ttl.For(time.Hour),
+		Loader: queryPage,
+		Tags:   func(p page) []string { return []string{"category:" + p.Category} },
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer pages.Close(ctx)
 
-	_, _ = pages.Get(ctx, page{"pantry", 0}, func(context.Context, page) ([]Product, error) { return []Product{db.rows[1]}, nil })
+	_, _ = pages.Load(ctx, page{"pantry", 0})
 	fmt.Println(pages.DeleteTag(ctx, "category:pantry"))
 	fmt.Println(pages.Peek(ctx, page{"pantry", 0}))
 	// Output:

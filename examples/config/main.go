@@ -36,17 +36,18 @@ func run(ctx context.Context, env program.Env) error {
 		Name:      "config",
 		Namespace: env.Namespace,
 		TTL:       ttl.For(lifetime).WithRefreshAhead(0.2).WithStaleIfError(time.Hour),
+		Loader:    query,
 		Local:     aside.LocalOptions{Size: 100, MaxAge: 5 * time.Second},
 	})
 	if err != nil {
 		return err
 	}
 	defer config.Close(ctx)
-	go func() { _ = config.KeepWarm(ctx, "site", query) }() // until Close
+	go func() { _ = config.KeepWarm(ctx, "site", nil) }() // with the Cache's Loader, until Close
 
 	show := func(when string) {
 		ctx, stale := aside.TrackStale(ctx)
-		s, err := config.Get(ctx, "site", query)
+		s, err := config.Load(ctx, "site")
 		fmt.Fprintf(env.Out, "%s: %q, stale: %v, error: %v\n", when, s.Banner, stale(), err)
 	}
 	show("at first")

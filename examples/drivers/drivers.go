@@ -21,14 +21,42 @@ type User struct {
 
 type cache = aside.Cache[int64, User]
 
-func pgxOptions() aside.CacheOptions[int64, User] {
-	return aside.CacheOptions[int64, User]{Name: "user", TTL: ttl.Hot(), Negative: negative.Policy{Errors: []error{pgx.ErrNoRows}}}
+// querier is a pool, a connection or a transaction.
+type querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-func pgxUser(ctx context.Context, pool *pgxpool.Pool, users *cache, id int64) (User, error) {
-	return users.Get(ctx, id, func(ctx context.Context, id int64) (u User, err error) {
-		err = pool.QueryRow(ctx, "SELECT id, name FROM users WHERE id = $1", id).Scan(&u.ID, &u.Name)
+func pgxLoader(db querier) func(context.Context, int64) (User, error) {
+	return func(ctx context.Context, id int64) (u User, err error) {
+		err = db.QueryRow(ctx, "SELECT id, name FROM users WHERE id = $1", id).Scan(&u.ID, &u.Name)
 		return u, err
+	}
+}
+
+func pgxOptions(pool *pgxpool.Pool) aside.CacheOptions[int64, User] {
+	return aside.CacheOptions[int64, User]{Name: "user", TTL: ttl.Hot(), Loader: pgxLoader(pool)}
+}
+
+// pgxUserOn loads on a connection that belongs to the request.
+func pgxUserOn(ctx context.Context, conn *pgx.Conn, users *cache, id int64) (User, error) {
+	return users.Get(ctx, id, pgxLoader(conn))
+}
+
+// pgxReport visits users as they all were at one moment. That snapshot can be
+// older than an invalidation, so Write keeps its rows out of the cache.
+func pgxReport(ctx context.Context, pool *pgxpool.Pool, users *cache, ids []int64, visit func(User)) error {
+	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	return aside.Write(ctx, func(ctx context.Context) error {
+		return pgx.BeginTxFunc(ctx, pool, snapshot, func(tx pgx.Tx) error {
+			for _, id := range ids {
+				u, err := users.Get(ctx, id, pgxLoader(tx))
+				if err != nil {
+					return err
+				}
+				visit(u)
+			}
+			return nil
+		})
 	})
 }
 
@@ -43,14 +71,15 @@ func pgxAdd(ctx context.Context, pool *pgxpool.Pool, users *cache, u User) error
 	})
 }
 
-func gormOptions() aside.CacheOptions[int64, User] {
-	return aside.CacheOptions[int64, User]{Name: "user", TTL: ttl.Hot(), Negative: negative.Policy{Errors: []error{gorm.ErrRecordNotFound}}}
-}
-
-func gormUser(ctx context.Context, db *gorm.DB, users *cache, id int64) (User, error) {
-	return users.Get(ctx, id, func(ctx context.Context, id int64) (User, error) {
-		return gorm.G[User](db).Where("id = ?", id).First(ctx)
-	})
+func gormOptions(db *gorm.DB) aside.CacheOptions[int64, User] {
+	return aside.CacheOptions[int64, User]{
+		Name: "user",
+		TTL:  ttl.Hot(),
+		Loader: func(ctx context.Context, id int64) (User, error) {
+			return gorm.G[User](db).Where("id = ?", id).First(ctx)
+		},
+		Negative: negative.Policy{Errors: []error{gorm.ErrRecordNotFound}},
+	}
 }
 
 func gormAdd(ctx context.Context, db *gorm.DB, users *cache, u User) error {

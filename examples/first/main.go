@@ -19,19 +19,19 @@ func main() {
 	}
 	defer b.Close()
 
-	prices, err := aside.NewCache(b, aside.CacheOptions[string, int]{Name: "price", TTL: ttl.Hot()})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer prices.Close(ctx)
-
 	table := map[string]int{"tea": 3} // your database
 	query := func(_ context.Context, item string) (int, error) {
 		fmt.Println("query", item)
 		return table[item], nil
 	}
-	fmt.Println(prices.Get(ctx, "tea", query)) // queries: 3
-	fmt.Println(prices.Get(ctx, "tea", query)) // hits: 3
+	prices, err := aside.NewCache(b, aside.CacheOptions[string, int]{Name: "price", TTL: ttl.Hot(), Loader: query})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer prices.Close(ctx)
+
+	fmt.Println(prices.Load(ctx, "tea")) // queries: 3
+	fmt.Println(prices.Load(ctx, "tea")) // hits: 3
 
 	err = aside.Write(ctx, func(ctx context.Context) error {
 		if err := prices.Delete(ctx, "tea"); err != nil { // lasts until Write returns
@@ -43,5 +43,5 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(prices.Get(ctx, "tea", query)) // queries: 4
+	fmt.Println(prices.Load(ctx, "tea")) // queries: 4
 }

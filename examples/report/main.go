@@ -28,16 +28,19 @@ func run(ctx context.Context, env program.Env, path string) error {
 	if err != nil {
 		return err
 	}
-	reports, err := aside.NewCache(env.Backend, aside.CacheOptions[string, string]{Name: "report", Namespace: env.Namespace, TTL: policy})
+	build := func(_ context.Context, name string) (string, error) {
+		now := time.Now() // a slow query goes here
+		return fmt.Sprintf("%s, built %s, valid until %s", name, now.UTC().Format(time.RFC3339Nano), policy.Deadline(now).Format(time.RFC3339)), nil
+	}
+	reports, err := aside.NewCache(env.Backend, aside.CacheOptions[string, string]{
+		Name: "report", Namespace: env.Namespace, TTL: policy, Loader: build,
+	})
 	if err != nil {
 		return err
 	}
 	defer reports.Close(ctx)
 
-	report, err := reports.Get(ctx, "sales", func(_ context.Context, name string) (string, error) {
-		now := time.Now() // a slow query goes here
-		return fmt.Sprintf("%s, built %s, valid until %s", name, now.UTC().Format(time.RFC3339Nano), policy.Deadline(now).Format(time.RFC3339)), nil
-	})
+	report, err := reports.Load(ctx, "sales")
 	if err == nil {
 		fmt.Fprintln(env.Out, report)
 	}

@@ -8,7 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/examples/internal/programtest"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 )
@@ -46,9 +45,9 @@ func TestLifetimesRotationAndAnOutage(t *testing.T) {
 		busy := want(200, "POST", "/rotate", old)
 		want(401, "GET", "/me", old)
 
-		env.Backend.(*memory.Backend).SetError(errors.New("down"))
+		env.Backend.(*backends.Process).SetError(errors.New("down"))
 		want(503, "GET", "/me", busy)
-		env.Backend.(*memory.Backend).SetError(nil)
+		env.Backend.(*backends.Process).SetError(nil)
 
 		for range 36 {
 			want(200, "GET", "/me", busy)

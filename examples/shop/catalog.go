@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -24,31 +25,34 @@ type catalog struct {
 func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalog, error) {
 	byID, errID := aside.NewCache(env.Backend, aside.CacheOptions[int64, Product]{
 		Name: "product", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		BatchLoader: db.Products, // concurrent misses share one query
 	})
 	bySlug, errSlug := aside.NewCache(env.Backend, aside.CacheOptions[string, Product]{
 		Name: "slug", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Loader: db.BySlug,
 	})
 	pages, errPages := aside.NewCache(env.Backend, aside.CacheOptions[page, []Product]{
 		Name: "page", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
-		Tags: func(p page) []string { return []string{"category:" + p.Category} },
+		Loader: db.Page,
+		Tags:   func(p page) []string { return []string{"category:" + p.Category} },
 	})
 	return &catalog{db, byID, bySlug, pages}, errors.Join(errID, errSlug, errPages)
 }
 
 func (c *catalog) Product(ctx context.Context, id int64) (Product, error) {
-	return c.byID.Get(ctx, id, c.db.Product)
+	return c.byID.Load(ctx, id)
 }
 
 func (c *catalog) Products(ctx context.Context, ids []int64) (map[int64]Product, error) {
-	return c.byID.GetMany(ctx, ids, c.db.Products)
+	return c.byID.LoadMany(ctx, ids)
 }
 
 func (c *catalog) BySlug(ctx context.Context, slug string) (Product, error) {
-	return c.bySlug.Get(ctx, slug, c.db.BySlug)
+	return c.bySlug.Load(ctx, slug)
 }
 
 func (c *catalog) Page(ctx context.Context, p page) ([]Product, error) {
-	return c.pages.Get(ctx, p, c.db.Page)
+	return c.pages.Load(ctx, p)
 }
 
 // Save stores all the products or none.
@@ -60,25 +64,29 @@ func (c *catalog) Save(ctx context.Context, products ...*Product) error {
 		}
 		defer func() { _ = tx.Rollback() }()
 		for _, p := range products {
-			if p == nil || p.Slug == "" || p.Cents < 0 {
-				return fmt.Errorf("%w: a product needs a slug, and a price that is not negative", errInvalid)
-			}
-			old, err := save(ctx, tx, p)
-			if err != nil {
-				return err
-			}
-			// An insert invalidates too: its id and slug may be cached as absent.
-			err = errors.Join(
-				c.byID.Delete(ctx, p.ID),
-				c.bySlug.Delete(ctx, old.Slug, p.Slug),
-				c.pages.DeleteTag(ctx, "category:"+old.Category, "category:"+p.Category),
-			)
-			if err != nil {
-				return err
+			if err := c.saveOne(ctx, tx, p); err != nil {
+				return aside.RolledBack(err) // no commit was sent
 			}
 		}
-		return tx.Commit()
+		return tx.Commit() // if this fails, the commit may still have happened
 	})
+}
+
+// saveOne stores a product, and invalidates every entry that shows it.
+func (c *catalog) saveOne(ctx context.Context, tx *sql.Tx, p *Product) error {
+	if p == nil || p.Slug == "" || p.Cents < 0 {
+		return fmt.Errorf("%w: a product needs a slug, and a price that is not negative", errInvalid)
+	}
+	old, err := save(ctx, tx, p)
+	if err != nil {
+		return err
+	}
+	// An insert invalidates too: its id and slug may be cached as absent.
+	return errors.Join(
+		c.byID.Delete(ctx, p.ID),
+		c.bySlug.Delete(ctx, old.Slug, p.Slug),
+		c.pages.DeleteTag(ctx, "category:"+old.Category, "category:"+p.Category),
+	)
 }
 
 // Close gives owed invalidations a few seconds to land.

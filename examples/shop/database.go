@@ -37,6 +37,7 @@ type page struct {
 type database struct {
 	*sql.DB
 	queries atomic.Int64
+	lookups atomic.Int64 // ids asked for; one query can ask for many
 }
 
 // openDatabase fills an empty database with so many products.
@@ -96,6 +97,7 @@ func first(products []Product, err error) (Product, error) {
 }
 
 func (db *database) Product(ctx context.Context, id int64) (Product, error) {
+	db.lookups.Add(1)
 	return first(db.selectProducts(ctx, "id = $1", id))
 }
 
@@ -108,6 +110,7 @@ func (db *database) Page(ctx context.Context, p page) ([]Product, error) {
 }
 
 func (db *database) Products(ctx context.Context, ids []int64) (map[int64]Product, error) {
+	db.lookups.Add(int64(len(ids)))
 	marks, args := make([]string, len(ids)), make([]any, len(ids))
 	for i, id := range ids {
 		marks[i], args[i] = fmt.Sprint("$", i+1), id

@@ -89,6 +89,8 @@ func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request
 			http.Error(w, "no such product", http.StatusNotFound)
 		case errors.Is(err, errInvalid):
 			http.Error(w, err.Error(), http.StatusBadRequest)
+		case errors.Is(err, aside.ErrOverloaded):
+			http.Error(w, "the database is busy", http.StatusServiceUnavailable)
 		case err != nil:
 			slog.Error("request failed", "route", pattern, "error", err)
 			http.Error(w, "the database refused the request", http.StatusInternalServerError)

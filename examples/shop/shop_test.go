@@ -21,8 +21,9 @@ import (
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 )
 
-func queriesIn(output string) (counts []int) {
-	for _, match := range regexp.MustCompile(`(\d+) database queries`).FindAllStringSubmatch(output, -1) {
+// countsIn returns the number before each label in output.
+func countsIn(output, label string) (counts []int) {
+	for _, match := range regexp.MustCompile(`(\d+) `+label).FindAllStringSubmatch(output, -1) {
 		n, _ := strconv.Atoi(match[1])
 		counts = append(counts, n)
 	}
@@ -35,13 +36,13 @@ func TestTheDemonstrationSparesTheDatabase(t *testing.T) {
 		env := programtest.Env(t, site)
 		env.Out = &out
 		err := run(t.Context(), env, settings{products: 30, requests: 1000})
-		if counts := queriesIn(out.String()); err != nil || len(counts) != 2 || counts[0] != 999 || counts[1] > 150 {
+		if counts := countsIn(out.String(), "database queries"); err != nil || len(counts) != 2 || counts[0] != 999 || counts[1] > 150 {
 			t.Errorf("got the error %v, and\n%s", err, &out)
 		}
 	})
 }
 
-func TestFourShopsThatReplayOneFileQueryEachProductOnce(t *testing.T) {
+func TestFourShopsThatReplayOneFileLoadEachProductOnce(t *testing.T) {
 	backends.Each(t, func(t *testing.T, site *backends.Site) {
 		dir, lines := t.TempDir(), "\ufeff# saved on Windows\r\n\r\n"
 		for i := range 200 {
@@ -62,11 +63,11 @@ func TestFourShopsThatReplayOneFileQueryEachProductOnce(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				total.Add(int64(queriesIn(out.String())[0]))
+				total.Add(int64(countsIn(out.String(), "products looked up")[0]))
 			})
 		}
 		if shops.Wait(); total.Load() != 60 {
-			t.Errorf("%d queries for 60 products", total.Load())
+			t.Errorf("got %d lookups, want one for each of 60 products", total.Load())
 		}
 	})
 }
@@ -122,7 +123,12 @@ func testWrites(t *testing.T, site *backends.Site, where string) {
 	read("/categories/kitchen", 200, `"cents":5},{"id":31`)
 
 	want(writer, request{"/products", `[{"id": 1, "slug": "kettle", "cents": 777}, {"slug": "", "cents": 1}]`}, 400, "needs a slug")
+	before := db.queries.Load()
 	read("/products/1", 200, `"cents":5`)
+	read("/products/1", 200, `"cents":5`)
+	if got := db.queries.Load() - before; got != 1 {
+		t.Errorf("got %d queries for two reads after a rollback, want 1", got)
+	}
 	read("/products/x", 400, "not a whole number")
 }
 

@@ -76,7 +76,8 @@ func drive(ctx context.Context, out io.Writer, label string, handler http.Handle
 	defer server.Close()
 	server.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = callers
 
-	before, latencies := db.queries.Load(), make([]time.Duration, len(requests))
+	queriesBefore, lookupsBefore := db.queries.Load(), db.lookups.Load()
+	latencies := make([]time.Duration, len(requests))
 	group, ctx := errgroup.WithContext(ctx)
 	for caller := range callers {
 		group.Go(func() (err error) {
@@ -93,8 +94,8 @@ func drive(ctx context.Context, out io.Writer, label string, handler http.Handle
 	}
 	slices.Sort(latencies)
 	percentile := func(p int) time.Duration { return latencies[len(latencies)*p/100].Round(10 * time.Microsecond) }
-	fmt.Fprintf(out, "%-14s %d requests, %d database queries, latency p50 %v, p99 %v\n",
-		label+":", len(requests), db.queries.Load()-before, percentile(50), percentile(99))
+	fmt.Fprintf(out, "%-14s %d requests, %d database queries, %d products looked up by id, latency p50 %v, p99 %v\n",
+		label+":", len(requests), db.queries.Load()-queriesBefore, db.lookups.Load()-lookupsBefore, percentile(50), percentile(99))
 	return nil
 }
 
