@@ -71,7 +71,7 @@ type Observer interface {
 //
 // Its method Link is called on the caller's goroutine, and must not keep the
 // context. It returns nil, or a function that is applied to the load's context before
-// StartLoad gets it. A gathered batch has one such function from each caller.
+// StartLoad gets it. It is applied once for each of the caller's keys in that load.
 type Linker = report.Linker
 
 // TrackStale returns a context for reads, and a function that reports whether

@@ -53,8 +53,8 @@ func (c *Cache) dispatch(ctx context.Context, r *Read, flights []*keyFlight, why
 	}
 	if why != retrying {
 		link := c.report.Link(ctx)
-		for i := 0; i < len(flights); i += c.keysPerLoad() {
-			flights[i].Work.link = link
+		for _, f := range flights {
+			f.Work.link = link
 		}
 	}
 	c.detach(r.call, flights, why, c.backendShare(ctx))
