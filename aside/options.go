@@ -80,6 +80,9 @@ type CacheOptions[K comparable, V any] struct {
 // LocalOptions configures the in-process tier of a [Cache]. It relaxes freshness:
 // another process's invalidation arrives within milliseconds on Redis, or the
 // tier is bypassed within 2 s; on memcached it takes up to MaxAge.
+//
+// Make such Caches when the program starts: each new one makes the others on its
+// backend fetch their keys again.
 type LocalOptions struct {
 	// Size is the most keys that the tier holds. Zero means no tier.
 	Size int

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -93,8 +92,8 @@ func (c *Cache) lead(ctx context.Context, r *Read, items []*Item, seats []seat) 
 // await waits for the flights of items, and returns those that are still unanswered.
 func (c *Cache) await(ctx context.Context, r *Read, items []*Item, seats []seat) []*Item {
 	c.wait(ctx, r, items, seats)
-	timedOut := errors.Is(ctx.Err(), context.DeadlineExceeded)
-	c.flights.Leave(seats, timedOut, func(i int, end *result) {
+	gaveUp := ctx.Err() != nil // the timeout of a client or a proxy arrives as a cancellation
+	c.flights.Leave(seats, gaveUp, func(i int, end *result) {
 		switch it := items[i]; {
 		case it.answered:
 		case end.leaseFailed:

@@ -40,7 +40,7 @@ func (c *Cache) conclude(ctx context.Context, j *job, end ending) {
 		case l.answer.Err == nil:
 			e = c.entryFor(&l, f.Work.lease, j.began)
 		default:
-			e = restored(f.Work.lease, j.began, end.cancelled)
+			e = restored(f.Work.lease, j.began, end)
 		}
 		fill.flights, fill.entries, fill.places = append(fill.flights, f), append(fill.entries, e), append(fill.places, i)
 	}

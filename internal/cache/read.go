@@ -57,8 +57,10 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 		fail(r.pending, ErrCycle)
 		return
 	}
-	r.start = c.flights.Now()
+	// The ticket comes first. An answer is only as fresh as start, and must not be
+	// kept as if it were newer.
 	ticket := c.local.Ticket()
+	r.start = c.flights.Now()
 
 	misses := c.lookup(ctx, r, r.pending)
 	c.countLookups(r)

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -9,19 +10,27 @@ import (
 	"github.com/bestby-go/bestby/internal/keyspace"
 )
 
-// failurePause is the least time for which the last good value is served after a
-// failed load, before the next one.
-const failurePause = time.Second
+const (
+	// failurePause is the least time for which the last good value is served after a
+	// failed load, before the next one.
+	failurePause = time.Second
+
+	// fairChance is how long a load must have run for its caller's deadline to say
+	// something of the database.
+	fairChance = 100 * time.Millisecond
+)
 
 // restored returns the value that a failed load's lease carried. The next load is
 // put off, or every read would try again.
-func restored(l *lease, began time.Time, cancelled bool) *entry.Entry {
+func restored(l *lease, began time.Time, end ending) *entry.Entry {
 	e, now := l.slot.Entry, entry.Now()
 	e.Kind, e.Token, e.LeaseUntil = entry.Value, entry.NewToken(), 0
+	// Under Get, a database that hangs shows only as callers who run out of time.
+	tooSlow := errors.Is(end.err, context.DeadlineExceeded) && time.Since(began) >= fairChance
 	switch {
 	case now < e.Deadline:
 		e.RefreshAt = now + (e.Deadline-now+3)/4
-	case !cancelled:
+	case !end.cancelled || tooSlow:
 		e.RefreshAt = now + entry.Span(max(failurePause, time.Since(began)))
 	}
 	return &e

@@ -27,7 +27,7 @@ type Terms struct {
 	Exempt   bool // without a slot
 }
 
-// Attempt is described with the package.
+// Attempt is one call of a loader, for one or more flights.
 type Attempt[W, A any] struct {
 	Flights []*Flight[W, A] // fixed once it is admitted
 	terms   Terms
@@ -70,7 +70,6 @@ func (t *Table[W, A]) Retry(flights []*Flight[W, A], terms Terms) *Attempt[W, A]
 	}
 	a := &Attempt[W, A]{Flights: hung, terms: terms}
 	if !t.tryAdmit(a) {
-		t.reclaim(t.queue.Len()+1, hung...) // so that the next try finds a slot
 		return nil
 	}
 	for _, f := range hung {
@@ -102,7 +101,7 @@ func (t *Table[W, A]) Begin(a *Attempt[W, A], flights []*Flight[W, A], leaseOf f
 	if t.closed {
 		cancel()
 	}
-	t.reclaim(t.queue.Len())
+	t.reclaim()
 	return began
 }
 

@@ -33,7 +33,8 @@ type Table[W, A any] struct {
 	flights map[string]*Flight[W, A] // the newest for each key
 	closed  bool
 
-	free    int       // slots
+	slots   int
+	free    int       // of those
 	queue   list.List // the attempts that wait for a slot, newest first
 	running list.List // the attempts whose loader has been called, oldest first
 
@@ -43,7 +44,7 @@ type Table[W, A any] struct {
 
 // NewTable returns a Table with so many slots.
 func NewTable[W, A any](slots int) *Table[W, A] {
-	return &Table[W, A]{flights: map[string]*Flight[W, A]{}, free: slots}
+	return &Table[W, A]{flights: map[string]*Flight[W, A]{}, slots: slots, free: slots}
 }
 
 // Now reads the clock.
@@ -52,7 +53,7 @@ func (t *Table[W, A]) Now() uint64 { return t.clock.Load() }
 // Tick advances the clock, and returns a time later than every earlier Now.
 func (t *Table[W, A]) Tick() uint64 { return t.clock.Add(1) }
 
-// Flight is described with the package.
+// Flight gets one answer for one key, for all the callers that may share it.
 type Flight[W, A any] struct {
 	Work W // the leader's, until the flight is loading; read-only after that
 	key  string
@@ -70,7 +71,7 @@ type Flight[W, A any] struct {
 
 	waiters  int
 	founders int  // the waiters that came before the load began
-	inVain   bool // a waiter has timed out since the last attempt began
+	inVain   bool // a waiter has given up since the last attempt began
 	pause    time.Duration
 	retryAt  time.Time
 }
@@ -192,7 +193,7 @@ func (t *Table[W, A]) Launch(key string) *Flight[W, A] {
 
 // Leave gives up seats. It calls take, under the mutex, with each answer that is
 // known and is fresh for its seat.
-func (t *Table[W, A]) Leave(seats []Seat[W, A], timedOut bool, take func(seat int, answer *A)) {
+func (t *Table[W, A]) Leave(seats []Seat[W, A], gaveUp bool, take func(seat int, answer *A)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	unanswered := false
@@ -207,12 +208,12 @@ func (t *Table[W, A]) Leave(seats []Seat[W, A], timedOut bool, take func(seat in
 		}
 		if f.phase < answered {
 			unanswered = true
-			f.inVain = f.inVain || timedOut
+			f.inVain = f.inVain || gaveUp
 		}
 	}
 	if unanswered {
 		t.dismissDeserted(seats)
-		t.reclaim(t.queue.Len())
+		t.reclaim()
 	}
 }
 

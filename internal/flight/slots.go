@@ -70,7 +70,7 @@ func (t *Table[W, A]) enqueue(a *Attempt[W, A]) bool {
 	if a.deserted() || t.closed {
 		t.dequeue(a, errDeserted)
 	}
-	t.reclaim(t.queue.Len())
+	t.reclaim()
 	return true
 }
 
@@ -102,21 +102,24 @@ func (t *Table[W, A]) dismissDeserted(seats []Seat[W, A]) {
 	}
 }
 
-// reclaim cancels expendable attempts until the wanted number of slots is on its
-// way. It spares the attempts of these flights.
-func (t *Table[W, A]) reclaim(wanted int, spare ...*Flight[W, A]) {
+// reclaim cancels expendable attempts until a slot is on its way to each one in
+// the queue. It spares the oldest quarter: if all queries are slower than all
+// callers, some must still finish, or nothing would ever be cached.
+func (t *Table[W, A]) reclaim() {
+	wanted := t.queue.Len()
 	if wanted == 0 {
 		return
 	}
-	now := time.Now()
+	now, spared := time.Now(), t.slots/4
 	for e := t.running.Front(); e != nil && wanted > 0; e = e.Next() {
-		a := e.Value.(*Attempt[W, A])
-		spared := slices.ContainsFunc(spare, func(f *Flight[W, A]) bool { return slices.Contains(a.Flights, f) })
-		if a.status == running && a.expendable(now) && !spared {
+		switch a := e.Value.(*Attempt[W, A]); {
+		case a.status == cancelled:
+			wanted--
+		case spared > 0:
+			spared--
+		case a.expendable(now):
 			a.status = cancelled
 			a.cancel()
-		}
-		if a.status == cancelled {
 			wanted--
 		}
 	}
