@@ -18,6 +18,7 @@ import (
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/scenario"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -61,7 +62,7 @@ func (w *traffic) run(at target) {
 	w.query = must(w.db.Prepare("SELECT version FROM rows WHERE key = ?"))
 	w.backend, _ = at.open()
 	o := aside.CacheOptions[int, int]{
-		Name: "row", TTL: ttl.For(time.Minute),
+		Name: "row", TTL: ttl.For(time.Minute), Loader: w.load, BatchLoader: w.loadMany,
 		// A third of the keys are refreshed all the time.
 		TTLFor: func(key, _ int) ttl.Policy {
 			return map[int]ttl.Policy{0: ttl.For(time.Minute).WithRefreshAhead(0.999)}[key%3]
@@ -87,7 +88,7 @@ func (w *traffic) run(at target) {
 			if key := random.IntN(rowCount); random.IntN(100) == 0 {
 				w.write(key, random)
 			} else {
-				w.read(key, random.IntN(20) == 0)
+				w.read(key, random.IntN(20) == 0, []scenario.Via{scenario.Get, scenario.Load}[caller%2])
 			}
 			if w.Local {
 				time.Sleep(2 * time.Millisecond) // or it would starve the others
@@ -119,23 +120,32 @@ func (w *traffic) loadMany(ctx context.Context, keys []int) (map[int]int, error)
 	return rows, nil
 }
 
-func (w *traffic) read(key int, batch bool) {
-	ctx, began, keys := context.Background(), now(), []int{key}
-	var rows map[int]int
+// fetch leaves an absent row out of the map, and may also return sql.ErrNoRows.
+func (w *traffic) fetch(ctx context.Context, keys []int, via scenario.Via) (map[int]int, error) {
+	var row int
 	var err error
+	switch {
+	case w.Flaw == "plain":
+		row, err = w.plainGet(ctx, keys[0], w.load)
+	case len(keys) == 1:
+		row, err = read(ctx, w.cache, via, keys[0], w.load)
+	case via == scenario.Load:
+		return w.cache.LoadMany(ctx, keys)
+	default:
+		return w.cache.GetMany(ctx, keys, w.loadMany)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return map[int]int{keys[0]: row}, nil
+}
+
+func (w *traffic) read(key int, batch bool, via scenario.Via) {
+	began, keys := now(), []int{key}
 	if batch && w.Flaw != "plain" {
 		keys = append(keys, (key+7)%rowCount, (key+rowCount-7)%rowCount)
-		rows, err = w.cache.GetMany(ctx, keys, w.loadMany)
-	} else {
-		get := w.cache.Get
-		if w.Flaw == "plain" {
-			get = w.plainGet
-		}
-		var row int
-		if row, err = get(ctx, key, w.load); err == nil {
-			rows = map[int]int{key: row}
-		}
 	}
+	rows, err := w.fetch(context.Background(), keys, via)
 	if !errors.Is(err, sql.ErrNoRows) {
 		must(0, err)
 	}
@@ -192,9 +202,8 @@ func (w *traffic) write(key int, random *rand.Rand) {
 		_ = invalidate(ctx) // Flush tells when it has landed
 	} else {
 		must(0, aside.Write(ctx, func(ctx context.Context) error {
-			failures := w.cache.Stats().BackendErrors
 			must(0, invalidate(ctx))
-			kind := map[bool]eventKind{true: committedHeld, false: committed}[w.cache.Stats().BackendErrors == failures]
+			kind := map[bool]eventKind{true: committedHeld, false: committed}[w.cache.Stats().Owed == 0]
 			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
 			commit(kind)
 			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
