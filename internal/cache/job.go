@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,9 +30,9 @@ type job struct {
 	began   time.Time
 	clock   uint64 // the flights' clock at that time
 
-	returned  atomic.Bool // the loader has
-	concluded sync.Once   // when the loader returns, or at LoadTimeout
-	answers   []Answer    // for each of flights
+	returned   atomic.Bool // the loader has
+	concluding atomic.Bool // when the loader returns, or at LoadTimeout
+	answers    []Answer    // for each of flights
 }
 
 func (call *Call) terms() flight.Terms {

@@ -52,11 +52,16 @@ func (c *Cache) load(caller context.Context, j *job) {
 	ctx, cancel := context.WithDeadline(ctx, j.began.Add(c.config.LoadTimeout))
 	j.clock = c.flights.Begin(j.attempt, j.flights, (*work).leaseToken, cancel)
 
+	// This is no sync.Once: a wait for its mutex would stop synctest's clock.
+	concluded := make(chan struct{})
 	finish := func(ctx context.Context, end ending) {
-		j.concluded.Do(func() {
-			observed(end.err)
-			c.conclude(ctx, j, end)
-		})
+		if j.concluding.Swap(true) {
+			<-concluded
+			return
+		}
+		defer close(concluded)
+		observed(end.err)
+		c.conclude(ctx, j, end)
 	}
 	slow := time.AfterFunc(min(renewEvery, c.config.LoadTimeout), func() {
 		c.tasks.Go(func() { c.supervise(j, finish) })
