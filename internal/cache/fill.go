@@ -70,13 +70,19 @@ func (c *Cache) conclude(ctx context.Context, j *job, end ending) {
 func (c *Cache) offer(j *job, fill *filling, final bool) {
 	for n, f := range fill.flights {
 		a, proof := &j.answers[fill.places[n]], flight.Proof{Began: j.clock, Lease: f.Work.leaseToken()}
-		if e := fill.entries[n]; e != nil && e.Kind == entry.Value && a.Err == nil && !a.Stale {
+		if e := fill.entries[n]; e != nil && c.hasDeadline(e) && a.Err == nil && !a.Stale {
 			proof.Deadline = e.Deadline.Time()
 		}
 		if a.Err == nil || final {
 			c.flights.Offer(f, result{answer: *a}, proof)
 		}
 	}
+}
+
+// hasDeadline is false for an absence that is not remembered. Like any result that
+// is not stored, it is shared by all who saw its lease.
+func (c *Cache) hasDeadline(e *entry.Entry) bool {
+	return e.Kind == entry.Value || c.config.Negative.Lifetime() > 0
 }
 
 // store replaces leases with their entries, and leaves no lease behind.
