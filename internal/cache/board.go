@@ -56,7 +56,7 @@ func (c *Cache) board(r *Read, items []*Item) []seat {
 		} else {
 			seats[i] = c.flights.Board(it.Query.Name, caller, it.flight)
 		}
-		it.flight = seats[i].Flight
+		it.flight, it.joined = seats[i].Flight, !seats[i].Leads
 	}
 	return seats
 }

@@ -27,6 +27,9 @@ func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticke
 		// Nothing new is known of the entry.
 	case a.FreshUntil == 0 || a.Err != nil:
 		c.local.Remove(it.Query.Name)
+	case it.joined && len(it.Query.Tags) > 0:
+		// A tag may have been invalidated after the lease, but before this ticket. The
+		// fill succeeds all the same, so only the leader's ticket proves anything.
 	default:
 		c.keep(it, ticket)
 	}

@@ -55,6 +55,7 @@ type Item struct {
 
 	answered  bool
 	flight    *keyFlight // the last that it boarded
+	joined    bool       // another caller leads that flight
 	twin      *Item      // an earlier item with the same key, which loads for both
 	alone     bool       // it must not wait for another's load
 	unawaited bool       // it must not wait for another process's lease
