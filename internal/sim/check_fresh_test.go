@@ -49,18 +49,28 @@ func (h *history) objection(r *read, l *load) string {
 	if r.stale && !l.absent {
 		deadline += h.Tables[r.table].TTL.StaleIfError()
 	}
-	if l.absent {
-		deadline = max(deadline, l.ended+backendTimeout) // a known fault: whoever joins a slow load gets its absence
-	}
 	if r.began > deadline+rounding {
 		return "On time: its deadline was " + when(deadline)
 	}
+	asked := h.askedAt(r)
 	for _, w := range h.writes.all {
-		if version := w.versions[r.item]; version > l.version && r.began > h.bindsFrom(w, r) {
-			return fmt.Sprintf("%s: want version %d or later from %s on", promiseOf(w, r), version, when(h.bindsFrom(w, r)))
+		if version := w.versions[r.item]; version > l.version && asked > h.bindsFrom(w, r) {
+			return fmt.Sprintf("%s: want version %d or later from %s on", promiseOf(w, asked), version, when(h.bindsFrom(w, r)))
 		}
 	}
 	return ""
+}
+
+// askedAt is when r asked for its answer. A last good value is asked for only once the load has failed.
+func (h *history) askedAt(r *read) moment {
+	if r.stale && r.method == "Get" {
+		for _, l := range h.loads.all {
+			if l.passedTo == r.call && l.err != nil && l.ended-l.began < loadTimeout {
+				return l.ended
+			}
+		}
+	}
+	return r.began
 }
 
 // bindsFrom returns the moment after which a read like r must see w.
@@ -78,7 +88,7 @@ func (h *history) bindsFrom(w *write, r *read) moment {
 // localLag is how long r's local tier may miss an invalidation by another process.
 func (h *history) localLag(w *write, r *read) time.Duration {
 	switch {
-	case h.LocalMaxAge == 0:
+	case h.LocalMaxAge == 0, r.inLoader:
 		return 0
 	case r.stale && h.troubled(r.process, span{w.began - silentLinkLag, r.ended}):
 		return never // the database and the backend were down together
@@ -92,9 +102,9 @@ func (h *history) localLag(w *write, r *read) time.Duration {
 	return h.Announcements
 }
 
-func promiseOf(w *write, r *read) string {
+func promiseOf(w *write, asked moment) string {
 	switch {
-	case r.began <= w.landed:
+	case asked <= w.landed:
 		return "Owed"
 	case w.held:
 		return "Crash-safe"

@@ -46,7 +46,9 @@ func (h *history) mayLoadAgain(first, second *load) bool {
 		return r.table == first.table && r.leaves-r.began < patience && r.overlaps(window)
 	})
 	written := slices.ContainsFunc(h.writes.all, func(w *write) bool { return h.uncachedBy(w, first.item).overlaps(window) })
-	return linkFailed || nothingToStore || callerWasHasty || written
+	// A read inside a loader waits only so long, and leaves with that loader.
+	nested := slices.ContainsFunc(h.loads.all, func(l *load) bool { return l.item == first.item && l.isInLoader() && l.overlaps(window) })
+	return nested || linkFailed || nothingToStore || callerWasHasty || written
 }
 
 // expiredUnseen reports whether l's result expired while a read was still waiting for it.

@@ -32,7 +32,9 @@ var checks = []struct {
 	{"Up", checkStoreUp},
 	{"Owed", checkOwedLands},
 	{"Single use", checkSingleUse},
+	{"Contained", checkContained},
 	{"MaxLoads", checkMaxLoads},
+	{"MaxBatch", checkMaxBatch},
 }
 
 // A violation says what broke a promise, and which part of the history to show.
@@ -108,8 +110,26 @@ func checkUp(h *history) *violation {
 	return nil
 }
 
-// dueAt is when r must have returned.
-func (h *history) dueAt(r *read) moment { return r.leaves }
+// dueAt is when r must have returned. Get waits for its own loader, and a read may notice its context late.
+func (h *history) dueAt(r *read) moment {
+	due := r.leaves
+	for _, l := range h.loads.all {
+		if l.passedTo == r.call {
+			due = max(due, l.ended)
+		}
+	}
+	return due + backendTimeout
+}
+
+// queriesAround returns the queries of r's Cache whose outcome r could have shared, or waited for.
+func (h *history) queriesAround(r *read) (queries []*query) {
+	for _, l := range h.loads.all {
+		if l.process == r.process && l.table == r.table && l.overlaps(span{r.began - loadTimeout, r.ended}) {
+			queries = append(queries, l.query)
+		}
+	}
+	return slices.Compact(queries)
+}
 
 func (h *history) explains(r *read) bool {
 	_, queryFailed := errors.AsType[*queryError](r.err)
@@ -118,8 +138,12 @@ func (h *history) explains(r *read) bool {
 		return true
 	case r.method == "Peek" && errors.Is(r.err, aside.ErrMiss):
 		return true
-	case isContextError(r.err):
-		return r.ended >= r.leaves
+	case errors.Is(r.err, aside.ErrOverloaded):
+		return len(h.queriesAround(r)) >= h.MaxLoads
+	case r.ended >= r.leaves:
+		return isContextError(r.err)
+	case errors.Is(r.err, context.DeadlineExceeded):
+		return slices.ContainsFunc(h.queriesAround(r), func(q *query) bool { return q.ended-q.began >= loadTimeout })
 	}
 	return false
 }
@@ -138,10 +162,32 @@ func checkOwedLands(h *history) *violation {
 	return nil
 }
 
+// checkContained finds a call's loader that runs outside that call, and a Cache's loader that sees a caller's context.
+func checkContained(h *history) *violation {
+	for _, l := range h.loads.all {
+		if c := l.passedTo; c != nil && (l.began < c.began || l.ended > c.ended) {
+			return violated(l.item, l.ended, "a loader ran during %v, want it within its %s during %v", l.span, c.method, c.span)
+		}
+		if l.contextOf != l.passedTo {
+			return violated(l.item, l.ended, "a loader has the context of call %+v, want that of %+v", l.contextOf, l.passedTo)
+		}
+	}
+	return nil
+}
+
+func checkMaxBatch(h *history) *violation {
+	for _, l := range h.loads.all {
+		if l.rows > h.MaxBatch {
+			return violated(l.item, l.began, "a loader was given %d keys, want at most %d", l.rows, h.MaxBatch)
+		}
+	}
+	return nil
+}
+
 func checkMaxLoads(h *history) *violation {
 	var running []*query // loads are recorded in the order of their start
 	for _, l := range h.loads.all {
-		if l.isInWrite() || slices.Contains(running, l.query) {
+		if l.isInWrite() || l.isInLoader() || slices.Contains(running, l.query) {
 			continue
 		}
 		running = append(slices.DeleteFunc(running, func(q *query) bool { return q.ended <= l.began }), l.query)
@@ -160,3 +206,5 @@ func checkMaxLoads(h *history) *violation {
 
 // isInWrite reports whether q may have seen what a transaction has not committed.
 func (q *query) isInWrite() bool { return q.passedTo != nil && q.passedTo.inWrite }
+
+func (q *query) isInLoader() bool { return q.passedTo != nil && q.passedTo.inLoader }

@@ -74,7 +74,8 @@ func (l loader) one(ctx context.Context, id int) (row, error) {
 // many reads its rows first and takes its time afterwards, so that they are as old as they can be.
 func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 	w := l.process.world
-	q := &query{span: span{w.history.now(), never}, process: l.process.id, table: l.table, passedTo: l.passedTo}
+	q := &query{span: span{w.history.now(), never}, process: l.process.id, table: l.table, passedTo: l.passedTo, rows: len(ids)}
+	q.contextOf, _ = ctx.Value(callKey{}).(*call)
 	asOf := q.began - w.scenario.Tables[l.table].ReplicaLag
 	rows := map[int]row{}
 	for _, id := range ids {
@@ -84,6 +85,9 @@ func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 		if !isAbsent(it, version) {
 			rows[id] = newRow(n, version)
 		}
+	}
+	if l.table > 0 && w.dice.chance(w.scenario.NestedRate) {
+		l.process.readBy(context.WithValue(ctx, inLoaderKey{}, true), "Get", item{0, ids[0]})
 	}
 	q.err = w.runQuery(ctx, q)
 	q.ended = w.history.now()
@@ -97,6 +101,12 @@ func (w *world) runQuery(ctx context.Context, q *query) error {
 	takes := w.dice.upTo(w.scenario.QueryTime)
 	if w.dice.chance(w.scenario.SlowQueryRate) {
 		takes = loadTimeout - w.dice.upTo(time.Second) // longer than a lease that is not renewed
+	}
+	if !w.isHealed() && w.dice.chance(w.scenario.HungQueryRate) {
+		takes = 2 * loadTimeout
+	}
+	if w.scenario.DeafQueries {
+		ctx = context.WithoutCancel(ctx)
 	}
 	if !sleep(ctx, takes) {
 		return ctx.Err()

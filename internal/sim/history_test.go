@@ -54,10 +54,11 @@ func (r *records[T]) add(record *T) (index int) {
 // A call is one use of the API.
 type call struct {
 	span
-	method  string
-	process int
-	leaves  moment // when its context ends
-	inWrite bool
+	method   string
+	process  int
+	leaves   moment // when its context ends
+	inWrite  bool
+	inLoader bool
 }
 
 // A read is what a call gave for one row.
@@ -75,6 +76,8 @@ type query struct {
 	span
 	process, table int
 	passedTo       *call // nil for the loader of the Cache
+	contextOf      *call // the call whose context values it saw, or nil
+	rows           int
 	err            error
 }
 

@@ -71,7 +71,15 @@ func (p *process) cacheOptions(table int) aside.CacheOptions[int, row] {
 		ReplicaLag:  t.ReplicaLag,
 		LoadTimeout: loadTimeout,
 		MaxLoads:    s.MaxLoads,
+		MaxBatch:    s.MaxBatch,
 		Logger:      silent,
+	}
+	own := loader{process: p, table: table}
+	if s.Loader {
+		o.Loader = own.one
+	}
+	if s.BatchLoader {
+		o.BatchLoader = own.many
 	}
 	if s.Tags > 0 {
 		o.Tags = func(id int) []string { return []string{s.tagOf(id)} }
@@ -97,6 +105,13 @@ func (p *process) act() {
 	}
 }
 
+// These mark a context: with its call, and with what that call is inside.
+type (
+	callKey     struct{}
+	inWriteKey  struct{}
+	inLoaderKey struct{}
+)
+
 // begin starts a call, whose caller may leave by a deadline or by cancelling. Call end when it has returned.
 func (p *process) begin(parent context.Context, method string) (ctx context.Context, c *call, end func()) {
 	w := p.world
@@ -105,7 +120,9 @@ func (p *process) begin(parent context.Context, method string) (ctx context.Cont
 		stays = w.dice.upTo(pick(w.dice, 3*latency, backendTimeout, 2*time.Second))
 	}
 	now := w.history.now()
-	c = &call{span: span{now, never}, method: method, process: p.id, leaves: now + stays, inWrite: parent.Value(inWriteKey{}) != nil}
+	c = &call{span: span{now, never}, method: method, process: p.id, leaves: now + stays}
+	c.inWrite, c.inLoader = parent.Value(inWriteKey{}) != nil, parent.Value(inLoaderKey{}) != nil
+	parent = context.WithValue(parent, callKey{}, c)
 
 	var cancel context.CancelFunc
 	if hasty && w.dice.chance(0.5) {

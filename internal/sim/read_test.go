@@ -19,8 +19,11 @@ func (p *process) readAside(it item) {
 
 // read reads a row in one of the ways that there are, perhaps with others of its table.
 func (p *process) read(ctx context.Context, it item) {
+	p.readBy(ctx, pick(p.world.dice, p.world.scenario.Methods...), it)
+}
+
+func (p *process) readBy(ctx context.Context, method string, it item) {
 	d, cache := p.world.dice, p.caches[it.table]
-	method := pick(d, "Get", "Get", "Get", "Get", "GetMany", "GetMany", "Peek")
 	ctx, c, end := p.begin(ctx, method)
 	ctx, wasStale := aside.TrackStale(ctx)
 	own := loader{process: p, table: it.table, passedTo: c}
@@ -32,11 +35,16 @@ func (p *process) read(ctx context.Context, it item) {
 		reads = readsOfOne(it.id)(cache.Get(ctx, it.id, own.one))
 	case "GetMany":
 		reads = readsOfMany(batch)(cache.GetMany(ctx, batch, own.many))
+	case "Load":
+		reads = readsOfOne(it.id)(cache.Load(ctx, it.id))
+	case "LoadMany":
+		reads = readsOfMany(batch)(cache.LoadMany(ctx, batch))
 	case "Peek":
 		reads = readsOfOne(it.id)(cache.Peek(ctx, it.id))
 	}
+	abandoned := c.inLoader && ctx.Err() != nil
 	end()
-	if p.isDead() {
+	if p.isDead() || abandoned {
 		return
 	}
 	for _, r := range reads {

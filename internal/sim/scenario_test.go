@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/bestby-go/bestby/ttl"
@@ -10,6 +11,11 @@ const (
 	backendTimeout = 250 * ms
 	loadTimeout    = 4 * time.Second
 	shards         = 2
+)
+
+var (
+	getMethods  = []string{"Get", "Get", "Get", "Get", "GetMany", "GetMany", "Peek"}
+	loadMethods = []string{"Load", "Load", "LoadMany"}
 )
 
 // A scenario is what a seed chooses before its run. Each seed leaves many things
@@ -24,17 +30,24 @@ type scenario struct {
 	Rows      int           // in each table
 	Tables    []table       // each process has a Cache for each
 
-	Tags          int           // how many there are; every table has rows of each
-	LocalMaxAge   time.Duration // zero for no local tier
-	Announcements time.Duration // their delay; zero for a backend that is no Watcher
-	MaxLoads      int
+	Tags                int           // how many there are; every table has rows of each
+	LocalMaxAge         time.Duration // zero for no local tier
+	Announcements       time.Duration // their delay; zero for a backend that is no Watcher
+	MaxLoads, MaxBatch  int
+	Loader, BatchLoader bool     // which of them each Cache has
+	Methods             []string // of reading
 
-	WriteRate, SessionRate float64 // of actions; the others are reads
-	TagRate                float64 // of writes: those that change all rows of a tag
-	TransactionRate        float64 // of writes: those inside aside.Write
-	LeaveRate              float64 // of calls: those whose context ends early
+	WriteRate, SessionRate float64  // of actions; the others are reads
+	TagRate                float64  // of writes: those that change all rows of a tag
+	TransactionRate        float64  // of writes: those inside aside.Write
+	LongWriteRate          float64  // of transactions: those that take longer than holdTime
+	Endings                []string // of transactions
+	LeaveRate              float64  // of calls: those whose context ends early
 	QueryTime              time.Duration
 	QueryErrorRate         float64
+	HungQueryRate          float64
+	DeafQueries            bool    // they ignore their context
+	NestedRate             float64 // of queries of later tables: those that read the first through its Cache
 	SlowQueryRate          float64
 
 	SlowRate       float64 // of requests
@@ -43,8 +56,8 @@ type scenario struct {
 	Faults         []fault       // those that occur
 	AmbushRate     float64       // of slow and late requests; see world.ambush
 	AmbushPause    time.Duration // after each
-	OneBadLink     bool          // only the first process has slow and failing requests
-	Outages        bool
+	OneBadLink     bool          // only the first process has slow requests, faults and outages
+	OutageTime     time.Duration // the longest; zero for no outages
 	Deaths         bool
 }
 
@@ -69,17 +82,23 @@ func newScenario(d *dice, seed uint64) *scenario {
 		LocalMaxAge:   pick(d, 0, 0, 0, 500*ms, 5*time.Second),
 		Announcements: pick(d, 0, 5*ms, 200*ms),
 		MaxLoads:      pick(d, 1, 2, 64, 64),
+		MaxBatch:      pick(d, 1, 2, 500),
+		BatchLoader:   d.chance(0.6),
+		Methods:       pick(d, getMethods, loadMethods, slices.Concat(getMethods, loadMethods)),
 
 		WriteRate:       pick(d, 0.02, 0.05, 0.15),
 		SessionRate:     pick(d, 0, 0, 0, 0, 0.4),
+		Endings:         []string{"commit", "commit", "commit", "commit", "commit", "die", "roll back", "fail", "commit late"},
 		TagRate:         0.5,
 		TransactionRate: pick(d, 0, 0, 0.3, 1),
 		QueryTime:       pick(d, 5*ms, 50*ms, 400*ms),
 		SlowQueryRate:   pick(d, 0, 0, 0, 0.05),
+		NestedRate:      pick(d, 0, 0.5),
 		SlowRate:        pick(d, 0.05, 0.2, 0.4),
 		AmbushPause:     backendTimeout,
 		AmbushRate:      pick(d, 0, 0.1, 0.4),
 	}
+	s.Loader = !s.BatchLoader || d.chance(0.5)
 	for _, name := range []string{"users", "orders"}[:pick(d, 1, 1, 2)] {
 		s.Tables = append(s.Tables, newTable(d, name))
 	}

@@ -51,8 +51,8 @@ func (w *world) run() {
 	for range w.scenario.Processes {
 		w.startProcess()
 	}
-	if w.scenario.Outages {
-		w.actors.Go(func() { w.repeat(4*time.Second, w.beginOutage) })
+	if w.scenario.OutageTime > 0 {
+		w.actors.Go(func() { w.repeat(2*w.scenario.OutageTime, w.beginOutage) })
 	}
 	if w.scenario.Deaths {
 		w.actors.Go(func() { w.repeat(5*time.Second, func() { w.anyProcess().die() }) })
@@ -96,9 +96,13 @@ func (w *world) anyProcess() *process { return pick(w.dice, w.living()...) }
 
 // beginOutage cuts one process or all of them off from one shard or all of them.
 func (w *world) beginOutage() {
-	o := outage{pick(w.dice, refused, requestLost), min(w.history.now()+w.dice.upTo(4*time.Second), w.scenario.Length)}
+	o := outage{pick(w.dice, refused, requestLost), min(w.history.now()+w.dice.upTo(w.scenario.OutageTime), w.scenario.Length)}
 	cutOff := pick(w.dice, []int{0}, []int{1}, []int{0, 1})
-	for _, p := range pick(w.dice, w.living(), []*process{w.anyProcess()}) {
+	victims := pick(w.dice, w.living(), []*process{w.anyProcess()})
+	if w.scenario.OneBadLink {
+		cutOff, victims = []int{0, 1}, w.living()[:1]
+	}
+	for _, p := range victims {
 		for _, shard := range cutOff {
 			p.link.cut(shard, o)
 		}

@@ -10,9 +10,6 @@ import (
 
 var errTransaction = errors.New("the transaction failed")
 
-// inWriteKey marks the context of aside.Write's function.
-type inWriteKey struct{}
-
 // A change is a write that is being made.
 type change struct {
 	process    *process
@@ -101,7 +98,7 @@ func (c change) awaitLanding() {
 // transact invalidates before the commit, inside aside.Write. The transaction ends in any way that one can.
 func (c change) transact(ctx context.Context) {
 	p, w := c.process, c.process.world
-	ending := pick(w.dice, "commit", "commit", "commit", "commit", "commit", "commit", "die", "roll back", "commit late")
+	ending := pick(w.dice, w.scenario.Endings...)
 	held := false
 	err := aside.Write(ctx, func(ctx context.Context) error {
 		if err := c.invalidate(ctx); err != nil && !p.isDead() {
@@ -112,23 +109,30 @@ func (c change) transact(ctx context.Context) {
 			p.read(context.WithValue(context.WithoutCancel(ctx), inWriteKey{}, true), c.item)
 		}
 		time.Sleep(w.dice.upTo(w.scenario.QueryTime))
-		if w.dice.chance(w.scenario.SlowQueryRate * 4) {
+		if w.dice.chance(w.scenario.LongWriteRate) {
 			time.Sleep(holdTime + time.Second)
 		}
-		if p.isDead() || ending == "roll back" || ending == "commit late" {
+		switch {
+		case ending == "roll back":
+			return aside.RolledBack(errTransaction)
+		case p.isDead(), ending == "fail", ending == "commit late":
 			return errTransaction
 		}
 		c.commitUnderHold(held)
 		if ending == "die" && w.scenario.Deaths {
 			p.die()
 		}
+		w.anyProcess().readAside(c.item) // nothing but the hold protects this read
+		time.Sleep(w.dice.upTo(4 * latency))
 		return nil
 	})
-	c.record.lingers = err != nil || p.isDead() || c.cache.Stats().Owed > 0
+	c.record.lingers = ending == "fail" || ending == "commit late" || p.isDead() || c.cache.Stats().Owed > 0
 	switch {
 	case p.isDead():
 	case err == nil:
 		c.awaitLanding()
+	case !errors.Is(err, errTransaction):
+		c.record.err = err
 	case ending == "commit late": // the client gave up, but the database did not
 		time.Sleep(w.dice.upTo(time.Second))
 		c.commitUnderHold(held)

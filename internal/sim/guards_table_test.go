@@ -1,0 +1,99 @@
+package sim
+
+// guards lists what the default run must catch the removal of.
+var guards = []guard{
+	// Owed invalidations.
+	{"a repayment pays only the debts that arose before it left", "invalidate/ledger.go", []edit{
+		{"errs[i] == nil && d.serial <= serial", "errs[i] == nil"},
+	}},
+	{"debts are checked before the read", "cache/observe.go", []edit{
+		{"case c.invalidations.Owes(q.Name) || slices.ContainsFunc(q.Tags, c.invalidations.Owes):", "case false:"},
+		{"if v.at = at; !v.state.Storable() {", `if v.state.Storable() && (c.invalidations.Owes(it.Query.Name) || slices.ContainsFunc(it.Query.Tags, c.invalidations.Owes)) {
+			v.state, slots = entry.Held, slots[1:]
+		}
+		if v.at = at; !v.state.Storable() {`},
+	}},
+	{"an owed delete keeps its ReplicaLag", "invalidate/ledger.go", []edit{
+		{"t.lag = max(t.lag, d.target.lag)", "t.lag = 0"},
+	}},
+
+	// Deletes and holds.
+	{"a delete waits for a server write that left after it began", "invalidate/send.go", []edit{
+		{"after: s.started,", "after: s.ended,"},
+	}},
+	{"writes to a key leave one at a time", "invalidate/send.go", []edit{
+		{"case s.busy != nil:", "case false:"},
+	}},
+	{"a tag has the longest ReplicaLag of the process", "invalidate/invalidate.go", []edit{
+		{"c.hub.longestLag(topic)))", "c.lag))"},
+	}},
+	{"a release keeps the holds of other processes", "invalidate/hold.go", []edit{
+		{"case now < lapses+holdTime:", "case lapses < 0:"},
+	}},
+	{"a release keeps the hold of another Write in the process", "invalidate/hold.go", []edit{
+		{"s.writes--", "s.writes = 0"},
+		{"s := h.keys[t.key]", "s := h.stateOf(c, t)"},
+	}},
+	{"a hold outlasts a commit that is in doubt", "invalidate/write.go", []edit{
+		{"w.unsure.Load() > 0", "false"},
+	}},
+	{"holds are renewed", "invalidate/hold.go", []edit{
+		{"if targets != nil {", "if false {"},
+	}},
+
+	// Leases.
+	{"a lease drops the value that it carries if a tag has changed", "cache/lease.go", []edit{
+		{"if !slices.Equal(stamps, e.Stamps) {", "if false {"},
+	}},
+	{"a lease whose outcome is unknown is never used", "cache/lease.go", []edit{
+		{"if errs[i] != nil {", "if errors.Is(errs[i], backend.ErrConflict) {"},
+	}},
+	{"the last good value is read afresh", "cache/stale.go", []edit{
+		{"&Item{Query: f.Work.item.Query})", "&Item{Query: f.Work.item.Query, seen: f.Work.item.seen})"},
+		{"c.observe(ctx, &keyspace.Batch{}, items)", "_ = keyspace.Batch{}"},
+	}},
+
+	// Shared loads.
+	{"a poll takes the clock before its read", "cache/poll.go", []edit{
+		{"asOf := c.flights.Tick()\n\t\tc.observe(ctx, &batch, items)", "c.observe(ctx, &batch, items)\nasOf := c.flights.Tick()"},
+	}},
+	{"a caller shares an earlier load only if it saw its lease", "flight/flight.go", []edit{
+		{"p.Lease != 0 && p.Lease == c.Lease", "p.Lease != 0"},
+	}},
+	{"a caller shares an earlier load only before its deadline", "flight/flight.go", []edit{
+		{"sawLease && (p.Deadline.IsZero() || c.SeenAt.Before(p.Deadline))", "sawLease"},
+	}},
+	{"an absence has a deadline for those who share its load", "cache/fill.go", []edit{
+		{" || c.config.Negative.Lifetime() > 0", ""},
+	}},
+	{"a caller takes only an answer that is fresh for it", "flight/flight.go", []edit{
+		{"if f.offered && f.proof.covers(s.caller) {", "if f.offered {"},
+	}},
+	{"a load inside Write is not shared", "cache/read.go", []edit{
+		{"it.seen.state, it.alone = entry.Held, true", "it.seen.state = entry.Held"},
+	}},
+
+	// The local tier.
+	{"local copies are forgotten after the delete", "invalidate/invalidate.go", []edit{
+		{"\t\tc.forget(t.key)\n", "_ = t\n"},
+		{"var missed []target", "for _, t := range targets { c.forget(t.key) }\nvar missed []target"},
+	}},
+	{"a copy counts from before its read", "cache/read.go", []edit{
+		{"c.updateLocal(ctx, r, it, ticket)", "c.updateLocal(ctx, r, it, c.local.Ticket())"},
+	}},
+	{"only the leader of a tagged load keeps a copy", "cache/copies.go", []edit{
+		{"case it.joined && len(it.Query.Tags) > 0:", "case false:"},
+	}},
+	{"a loader is never served a copy", "cache/read.go", []edit{
+		{"c.local.Enabled() && call.scope == nil &&", "c.local.Enabled() &&"},
+	}},
+	{"copies are not served on a silent link", "local/fence.go", []edit{
+		{"s != nil && int64(now) < s.liveUntil.Load() &&", "s != nil && s.liveUntil.Load() != 0 &&"},
+	}},
+	{"a new subscription vouches for no earlier copy", "local/fence.go", []edit{
+		{" && s.began.Load() <= clock", ""},
+	}},
+	{"an invalidated copy is no last good value", "local/local.go", []edit{
+		{"t.now() >= c.staleUntil || c.invalidated()", "t.now() >= c.staleUntil"},
+	}},
+}
