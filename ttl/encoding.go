@@ -7,6 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+var errList = errors.New("a lifetime or a set of fields is needed, not a list")
+
 // MarshalText returns [Policy.String], so that a Policy is written to JSON and
 // YAML as one string.
 func (p Policy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
@@ -49,7 +51,7 @@ func specFrom(unmarshal func(any) error) (s spec) {
 	switch {
 	case unmarshal(&s.text) == nil:
 	case unmarshal(new([]scalar)) == nil:
-		s.err = errors.New("a lifetime or a set of fields is needed, not a list")
+		s.err = errList
 	default:
 		s.err = unmarshal(&s.fields)
 	}

@@ -3,8 +3,8 @@
 // A [Policy] is a lifetime ([For], [Sliding]), a deadline ([Until], [Unix],
 // [Daily]) or [Forever]. [Session], [Captcha], [Config] and [Hot] are presets
 // for common data, and [Load] overrides and extends them from a file. A Policy
-// can also be a field of a YAML or JSON configuration, or be read from one
-// string with [Parse].
+// can also be a field of a YAML, JSON, TOML, viper or koanf configuration, or
+// be read from one string with [Parse].
 package ttl
 
 import "time"
@@ -32,6 +32,9 @@ const (
 // Policies are comparable; daily ones are equal only if they share a
 // *time.Location.
 type Policy struct {
+	tomlGuard
+	tableNeedsMapstructureV2_5OrWriteOneString mapstructureGuard `mapstructure:",squash" koanf:",squash" yaml:",squash" toml:",squash"` //nolint:unused,revive,staticcheck // its name is an error message
+
 	kind      kind
 	jitterSet bool
 

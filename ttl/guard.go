@@ -1,0 +1,34 @@
+package ttl
+
+import "errors"
+
+// Some decoders call no method for a table. They look for its keys among the
+// struct's exported fields, and report success if they find none, which would
+// leave a default in place. The types here make them fail. They take no space.
+
+// mapstructureGuard stops mapstructure before v2.5.0. A field of this type is
+// tagged squash, which only a struct may be, and the error shows the field's name.
+type mapstructureGuard [0]bool
+
+// tomlGuard stops pelletier/go-toml, which fills the fields of an embedded struct.
+type tomlGuard struct {
+	TOMLKey1  refusedKey `toml:"lifetime"`
+	TOMLKey2  refusedKey `toml:"idle"`
+	TOMLKey3  refusedKey `toml:"until"`
+	TOMLKey4  refusedKey `toml:"daily"`
+	TOMLKey5  refusedKey `toml:"zone"`
+	TOMLKey6  refusedKey `toml:"forever"`
+	TOMLKey7  refusedKey `toml:"jitter"`
+	TOMLKey8  refusedKey `toml:"refresh_ahead"`
+	TOMLKey9  refusedKey `toml:"refresh-ahead"`
+	TOMLKey10 refusedKey `toml:"refreshahead"`
+	TOMLKey11 refusedKey `toml:"stale_if_error"`
+	TOMLKey12 refusedKey `toml:"stale-if-error"`
+	TOMLKey13 refusedKey `toml:"staleiferror"`
+}
+
+type refusedKey struct{}
+
+func (*refusedKey) UnmarshalText([]byte) error {
+	return errors.New(`ttl: this decoder cannot read a policy from a table; write one string, such as "idle=30m, lifetime=12h"`)
+}
