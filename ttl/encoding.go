@@ -14,7 +14,13 @@ var errList = errors.New("a lifetime or a set of fields is needed, not a list")
 func (p Policy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
 // UnmarshalText reads what [Parse] reads. Empty text gives the zero Policy.
-func (p *Policy) UnmarshalText(text []byte) error { return p.set(spec{text: string(text)}) }
+// A nil slice is an error: pelletier/go-toml v2.2 passes it for an inline table.
+func (p *Policy) UnmarshalText(text []byte) error {
+	if text == nil {
+		return errTable
+	}
+	return p.set(spec{text: string(text)})
+}
 
 // UnmarshalJSON reads a string as [Parse] does, or an object with the fields of
 // the presets file.

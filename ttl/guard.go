@@ -2,13 +2,15 @@ package ttl
 
 import "errors"
 
+var errTable = errors.New(`ttl: this decoder cannot read a policy from a table; write one string, such as "idle=30m, lifetime=12h"`)
+
 // Some decoders call no method for a table. They look for its keys among the
 // struct's exported fields, and report success if they find none, which would
 // leave a default in place. The types here make them fail. They take no space.
 
 // mapstructureGuard stops mapstructure before v2.5.0. A field of this type is
 // tagged squash, which only a struct may be, and the error shows the field's name.
-type mapstructureGuard [0]bool
+type mapstructureGuard [0]bool //nolint:unused // only reflection sees it
 
 // tomlGuard stops pelletier/go-toml, which fills the fields of an embedded struct.
 type tomlGuard struct {
@@ -29,6 +31,4 @@ type tomlGuard struct {
 
 type refusedKey struct{}
 
-func (*refusedKey) UnmarshalText([]byte) error {
-	return errors.New(`ttl: this decoder cannot read a policy from a table; write one string, such as "idle=30m, lifetime=12h"`)
-}
+func (*refusedKey) UnmarshalText([]byte) error { return errTable }

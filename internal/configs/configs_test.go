@@ -151,6 +151,7 @@ func TestOldMapstructureRefusesATable(t *testing.T) {
 func TestPelletierReadsAStringAndRefusesATable(t *testing.T) {
 	outcomes := []outcome{
 		{document: `ttl = "idle=5m, lifetime=1h"`, policy: sliding},
+		{document: `ttl = ""`, policy: ""},
 		{document: `ttl = 300`, failure: "unit is missing"},
 		{document: `ttl = {idle = "5m", lifetime = "1h"}`, failure: "write one string"},
 		{document: `ttl.forever = true`, failure: "write one string"},
@@ -161,6 +162,14 @@ func TestPelletierReadsAStringAndRefusesATable(t *testing.T) {
 		outcomes = append(outcomes, outcome{document: "[ttl]\n" + key + " = '1h'", failure: "write one string"})
 	}
 	check(t, map[string]reader{"pelletier": withPelletier}, outcomes)
+}
+
+// pelletier/go-toml v2.2 passes nil for an inline table.
+func TestNilTextIsRefusedAndKeepsTheDefault(t *testing.T) {
+	policy := ttl.Hot()
+	if err := policy.UnmarshalText(nil); err == nil || policy != ttl.Hot() {
+		t.Errorf("got %q and error %v, want %q and an error", policy, err, ttl.Hot())
+	}
 }
 
 func TestAPolicyWrittenAsTOMLReadsBack(t *testing.T) {
