@@ -36,6 +36,10 @@ var (
 	// ErrExists means that [Store.Add] or [Store.Rename] found the key taken.
 	ErrExists = store.ErrExists
 
+	// ErrUnreadable means that a Store's entry is corrupt, or no longer fits its
+	// type. It is not renewed; Set and Delete clear it.
+	ErrUnreadable = store.ErrUnreadable
+
 	// ErrUnavailable means that the backend failed, did not answer or is full.
 	// A write that returns it may have landed, unless it also matches
 	// backend.ErrFull.

@@ -8,8 +8,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
-	"github.com/bestby-go/bestby/internal/clone"
-	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/local"
 )
@@ -28,7 +26,6 @@ type Cache[K comparable, V any] struct {
 	typed   typed[K, V]
 	options CacheOptions[K, V]
 	core    *cache.Cache
-	copyOf  func(V) V // nil if assignment copies a V
 	absent  error
 }
 
@@ -46,7 +43,8 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 		Space:       t.space,
 		Report:      t.report,
 		Values:      values[K, V]{c},
-		Shape:       codec.Shape[V](t.codec),
+		Shape:       t.plan.Shape(t.codec),
+		Plan:        t.plan,
 		MaxBatch:    cmp.Or(o.MaxBatch, defaultMaxBatch),
 		MaxLoads:    cmp.Or(o.MaxLoads, defaultMaxLoads),
 		LoadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),
@@ -60,7 +58,6 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 			MaxAge:   cmp.Or(o.Local.MaxAge, defaultMaxAge),
 		},
 	}
-	c.copyOf, config.Copyable = clone.For[V]()
 	if o.TTLFor != nil {
 		config.MaxGrace = entry.Forever
 	}

@@ -79,8 +79,10 @@ func (c *Cache[K, V]) open(a *cache.Answer) (value V, err error) {
 		return value, a.Err
 	case a.Absent:
 		return value, c.absent
-	case a.Shared && c.copyOf != nil:
-		return c.copyOf(*a.Value.(*V)), nil
+	case a.Shared && !c.typed.plan.Flat():
+		own := *a.Value.(*V)
+		c.typed.plan.Detach(&own)
+		return own, nil
 	}
 	return *a.Value.(*V), nil
 }

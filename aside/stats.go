@@ -19,6 +19,7 @@ type Stats struct {
 	Loads      int64 // calls of a loader
 	LoadErrors int64 // those that failed or timed out
 	Refreshes  int64 // keys reloaded ahead of their deadline
+	Unstorable int64 // loaded values that were not cached, as they would not come back whole
 
 	BackendErrors int64 // reads and writes of a key that the backend failed
 	Owed          int64 // invalidations that are waiting now
@@ -30,6 +31,7 @@ func statsOf(r *report.Reporter, owed int) Stats {
 		LocalHits: r.Total(EventLocalHit), Hits: r.Total(EventHit), Misses: r.Total(EventMiss),
 		Absences: r.Total(EventAbsent), Stale: r.Total(EventStale),
 		Loads: r.Total(EventLoad), LoadErrors: r.Total(EventLoadError), Refreshes: r.Total(EventRefresh),
+		Unstorable:    r.Total(EventUnstorable),
 		BackendErrors: r.Total(EventBackendError), Owed: int64(owed), Lost: r.Total(EventLost),
 	}
 }
@@ -52,6 +54,7 @@ const (
 	EventOwed         = report.Owed
 	EventDelivered    = report.Delivered
 	EventLost         = report.Lost
+	EventUnstorable   = report.Unstorable
 )
 
 // Observer feeds metrics and traces; package asideotel has one. It is given the

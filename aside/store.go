@@ -69,10 +69,10 @@ func (s *Store[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	if err != nil {
 		return value, err
 	}
-	payload, err := s.core.Get(ctx, name)
-	if err == nil {
+	err = s.core.Get(ctx, name, func(payload []byte) (err error) {
 		value, err = s.decode(payload)
-	}
+		return err
+	})
 	return s.counted(value, err)
 }
 

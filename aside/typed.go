@@ -19,6 +19,7 @@ type typed[K comparable, V any] struct {
 	space  keys.Space
 	namer  keys.Namer[K]
 	codec  Codec[V]
+	plan   *codec.Plan
 }
 
 type sharedOptions[V any] struct {
@@ -39,10 +40,18 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 	if t.namer, err = keys.NewNamer[K](t.space, o.secret); err != nil {
 		return t, fmt.Errorf("the key type: %w", err)
 	}
-	if t.codec = o.codec; t.codec == nil {
-		if t.codec, err = codec.NewCBOR[V](); err != nil {
-			return t, fmt.Errorf("the value type: %w", err)
-		}
+	if t.plan, err = codec.New(reflect.TypeFor[V](), !o.secret); err != nil {
+		return t, err
+	}
+	t.codec = o.codec
+	switch o.codec.(type) {
+	case nil:
+		t.codec, err = codec.NewCBOR[V](t.plan)
+	case *codec.JSON[V]:
+		err = t.plan.CheckJSON()
+	}
+	if err != nil {
+		return t, fmt.Errorf("the value type: %w", err)
 	}
 	t.report = report.New(o.name, o.logger, o.observer)
 	return t, nil
@@ -51,7 +60,7 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 func (t *typed[K, V]) encode(v V) ([]byte, error) {
 	payload, err := t.codec.Marshal(v)
 	if err != nil {
-		err = fmt.Errorf("bestby: encoding the value: %w", err)
+		err = fmt.Errorf("bestby: the value cannot be stored: %w", codec.Redact(err))
 	}
 	return payload, err
 }
@@ -60,7 +69,7 @@ func (t *typed[K, V]) decode(payload []byte) (V, error) {
 	v, err := t.codec.Unmarshal(payload)
 	if err != nil {
 		var zero V
-		return zero, fmt.Errorf("bestby: decoding the value: %w", err)
+		return zero, fmt.Errorf("%w: %w", ErrUnreadable, codec.Redact(err))
 	}
 	return v, nil
 }

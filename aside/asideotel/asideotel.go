@@ -11,6 +11,7 @@
 //	bestby.load.errors         those that failed
 //	bestby.load.duration       their time, in seconds
 //	bestby.refreshes           keys reloaded ahead of their deadline
+//	bestby.unstorable          loaded values that would not come back whole, and were not cached
 //	bestby.backend.errors      reads and writes of a key that the backend failed
 //	bestby.invalidations.owed  invalidations that are waiting now
 //	bestby.invalidations.lost  invalidations that were given up
@@ -64,7 +65,7 @@ func New(meters metric.MeterProvider, tracers trace.TracerProvider) (aside.Obser
 	for event, name := range map[aside.Event]string{
 		aside.EventLocalHit: "hits", aside.EventHit: "hits", aside.EventMiss: "misses", aside.EventAbsent: "absences",
 		aside.EventStale: "stale", aside.EventLoad: "loads", aside.EventLoadError: "load.errors", aside.EventRefresh: "refreshes",
-		aside.EventBackendError: "backend.errors", aside.EventLost: "invalidations.lost",
+		aside.EventBackendError: "backend.errors", aside.EventLost: "invalidations.lost", aside.EventUnstorable: "unstorable",
 	} {
 		counter, err := meter.Int64Counter("bestby." + name)
 		o.counters[event], errs = counter, append(errs, err)

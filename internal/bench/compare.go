@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"reflect"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -184,7 +185,7 @@ func readTrace(path string) (ids []int64) {
 
 // footprint prints what a hit allocates, and what an entry takes.
 func footprint(owner *scope, s settings) {
-	cbor := must(codec.NewCBOR[product]())
+	cbor := must(codec.NewCBOR[product](must(codec.New(reflect.TypeFor[product](), true))))
 	payload := must(cbor.Marshal(productOf(1)))
 	decoding := measure(1, s.turn/8, func(*caller) { must(cbor.Unmarshal(payload)) }).allocations
 	fmt.Println()

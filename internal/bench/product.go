@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -48,7 +49,7 @@ func (msgpackCodec) Unmarshal(data []byte) (p product, err error) {
 
 // fasterCodec is what the peers are given. bestby keeps its default.
 func fasterCodec() aside.Codec[product] {
-	codecs := []aside.Codec[product]{msgpackCodec{}, must(codec.NewCBOR[product]())}
+	codecs := []aside.Codec[product]{msgpackCodec{}, must(codec.NewCBOR[product](must(codec.New(reflect.TypeFor[product](), true))))}
 	var rates [2]float64
 	for i := range 6 {
 		c := codecs[i%2]

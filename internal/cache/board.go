@@ -99,8 +99,13 @@ func (c *Cache) await(ctx context.Context, r *Read, items []*Item, seats []seat)
 		case end.leaseFailed:
 			// With a failing loader, the last of N processes would wait N load times.
 			it.unawaited = true
+		case seats[i].Leads && end.answer.Value != nil:
+			it.Answer, it.answered = end.answer, true
+		case end.answer.private:
+			it.alone = true
 		default:
 			it.Answer, it.answered = end.answer, true
+			it.Answer.Value = nil // it is the leader's; this caller decodes its own
 		}
 	})
 	return slices.DeleteFunc(items, func(it *Item) bool { return it.answered })

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/flight"
 	"github.com/bestby-go/bestby/internal/invalidate"
@@ -39,9 +40,9 @@ type Config struct {
 	Space   keys.Space
 	Report  *report.Reporter
 
-	Values   Values
-	Shape    uint32
-	Copyable bool // package aside can copy a decoded value
+	Values Values
+	Shape  uint32
+	Plan   *codec.Plan
 
 	Loader, BatchLoader Loader // either may be nil
 	MaxBatch, MaxLoads  int

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/bestby-go/bestby/internal/clone"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/local"
 )
@@ -41,8 +40,8 @@ func (c *Cache) keep(it *Item, ticket ticket) {
 	from := local.Source{Key: it.Query.Name, Tags: it.Query.Tags, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
 	switch {
 	case a.Absent:
-	case c.config.Copyable:
-		value.Decoded, from.Bytes, a.Shared = a.Value, clone.Size(a.Value), true
+	case c.config.Plan.Copyable():
+		value.Decoded, from.Bytes, a.Shared = a.Value, c.config.Plan.Size(a.Value), true
 	default:
 		value.Payload, from.Bytes = bytes.Clone(a.payload), len(a.payload) // or it would pin its whole batch
 	}

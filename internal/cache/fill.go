@@ -73,8 +73,12 @@ func (c *Cache) offer(j *job, fill *filling, final bool) {
 		if e := fill.entries[n]; e != nil && c.hasDeadline(e) && a.Err == nil && !a.Stale {
 			proof.Deadline = e.Deadline.Time()
 		}
+		offered := result{answer: *a}
+		if j.call.mode == Get {
+			offered.answer.Value = nil // the job's own caller has it
+		}
 		if a.Err == nil || final {
-			c.flights.Offer(f, result{answer: *a}, proof)
+			c.flights.Offer(f, offered, proof)
 		}
 	}
 }

@@ -74,6 +74,7 @@ type Answer struct {
 	FreshUntil, staleUntil entry.Millis
 
 	payload []byte // what Value is decoded from
+	private bool   // there is no payload: Value is the loader's own, and for one caller
 	down    bool   // the backend could not be asked
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -180,9 +181,16 @@ func (c *Cache) callLoader(ctx context.Context, j *job) ([]loaded, error) {
 	return results, nil
 }
 
+// prepare encodes a loaded value, and decodes it for the first caller, so that a miss
+// returns just what a hit will.
 func (c *Cache) prepare(key, value any) loaded {
 	l := loaded{policy: c.config.Values.Policy(key, value)}
 	l.answer.payload, l.answer.Err = c.config.Values.Encode(value)
+	if !c.decode(&l.answer) {
+		c.report.Count(report.Unstorable, 1)
+		c.report.Warn("a value is returned uncached", l.answer.Err)
+		return loaded{answer: Answer{Value: value, private: true}}
+	}
 	if err := ValidPolicy(l.policy); err != nil {
 		c.report.Warn("TTLFor returned an invalid policy, so the value is not cached", err)
 		l.policy = ttl.Policy{}

@@ -1,8 +1,16 @@
 // Package codec turns values into bytes and back without silent damage.
+//
+// One walk over a type makes its plan: a node for each type within it. The check,
+// the fingerprint, the conversions, the copy and the comparison all follow the plan.
+//
+// The CBOR library writes the bytes. It is given a wire type, which is the user's
+// own where the library keeps that whole, and else a plain stand-in.
 package codec
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
@@ -10,56 +18,30 @@ import (
 	"github.com/fxamacker/cbor/v2"
 )
 
-// maxDepth bounds the nesting of a value, which also catches cycles.
-const maxDepth = 1000
+const (
+	// maxDepth bounds the nesting of a value, which also catches cycles.
+	maxDepth = 1000
+
+	// maxSteps bounds the work on a value whose pointers share one target many
+	// times. An entry could not hold the result anyway.
+	maxSteps = 32 << 20
+
+	// Marker starts each payload. It cannot start CBOR, so a payload without it is
+	// from version 0.1, which gave the library the user's type itself.
+	Marker = 0xff
+)
 
 // CBOR is the default codec.
 type CBOR[V any] struct {
-	encoder, utcEncoder cbor.EncMode
-	decoder             cbor.DecMode
-	survey              *survey
-	targets             sync.Pool // zeroed *V, which spare each hit an allocation
+	plan    *Plan
+	targets sync.Pool // zeroed *V, which spare each hit an allocation
 }
 
 // NewCBOR refuses a V that would not come back whole.
-func NewCBOR[V any]() (*CBOR[V], error) {
-	s, err := surveyOf(reflect.TypeFor[V]())
-	if err != nil {
-		return nil, err
-	}
-	enc := cbor.EncOptions{Time: cbor.TimeRFC3339Nano, TimeTag: cbor.EncTagRequired, OmitEmpty: cbor.OmitEmptyGoValue}
-	dec := cbor.DecOptions{
-		MaxNestedLevels:   2 * maxDepth,
-		MaxArrayElements:  1<<31 - 1,
-		MaxMapPairs:       1<<31 - 1,
-		IntDec:            cbor.IntDecConvertSignedOrBigInt,
-		DefaultMapType:    reflect.TypeFor[map[string]any](),
-		UTF8:              cbor.UTF8DecodeInvalid,
-		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
-	}
-	c := &CBOR[V]{survey: s}
-	if c.encoder, err = enc.EncMode(); err != nil {
-		return nil, err
-	}
-	enc.Time = cbor.TimeRFC3339NanoUTC
-	if c.utcEncoder, err = enc.EncMode(); err != nil {
-		return nil, err
-	}
-	c.decoder, err = dec.DecMode()
-	return c, err
-}
+func NewCBOR[V any](p *Plan) (*CBOR[V], error) { return &CBOR[V]{plan: p}, p.Check() }
 
-// Marshal encodes v.
-func (c *CBOR[V]) Marshal(v V) ([]byte, error) {
-	walk := inspection{survey: c.survey}
-	if err := walk.value(reflect.ValueOf(&v).Elem(), 0); err != nil {
-		return nil, err
-	}
-	if walk.oddOffset {
-		return c.utcEncoder.Marshal(&v)
-	}
-	return c.encoder.Marshal(&v)
-}
+// Marshal encodes v, unless it would not come back whole.
+func (c *CBOR[V]) Marshal(v V) ([]byte, error) { return c.plan.Marshal(&v) }
 
 // Unmarshal decodes a value that shares no memory with data.
 func (c *CBOR[V]) Unmarshal(data []byte) (V, error) {
@@ -67,26 +49,110 @@ func (c *CBOR[V]) Unmarshal(data []byte) (V, error) {
 	if !reused {
 		target = new(V)
 	}
-	err := c.decoder.Unmarshal(data, target)
+	err := c.plan.Unmarshal(data, target)
 	var v V
 	v, *target = *target, v
 	c.targets.Put(target)
 	return v, err
 }
 
-// JSON is encoding/json as a codec.
-type JSON[V any] struct{}
-
-// Marshal encodes v.
-func (JSON[V]) Marshal(v V) ([]byte, error) { return json.Marshal(&v) }
-
-// Unmarshal decodes a value that shares no memory with data.
-func (JSON[V]) Unmarshal(data []byte) (V, error) {
-	var v V
-	err := json.Unmarshal(data, &v)
-	return v, err
+// modes are the settings of the CBOR library.
+type modes struct {
+	encoder         cbor.UserBufferEncMode
+	decoder, legacy cbor.DecMode
 }
 
-func refusal(path string, t reflect.Type, problem string) error {
-	return fmt.Errorf("%s (%v) %s, or set another Codec", path, t, problem)
+func newModes() (m modes, err error) {
+	enc := cbor.EncOptions{
+		Sort:            cbor.SortBytewiseLexical, // so that equal values have equal bytes
+		NaNConvert:      cbor.NaNConvertNone,
+		InfConvert:      cbor.InfConvertNone,
+		BinaryMarshaler: cbor.BinaryMarshalerNone,
+	}
+	dec := cbor.DecOptions{
+		MaxNestedLevels:   4 * maxDepth,
+		MaxArrayElements:  1<<31 - 1,
+		MaxMapPairs:       1<<31 - 1,
+		IntDec:            cbor.IntDecConvertSignedOrBigInt,
+		DefaultMapType:    reflect.TypeFor[map[string]any](),
+		UTF8:              cbor.UTF8DecodeInvalid,
+		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
+	}
+	var errs [3]error
+	m.encoder, errs[0] = enc.UserBufferEncMode()
+	m.legacy, errs[1] = dec.DecMode()
+	dec.BinaryUnmarshaler = cbor.BinaryUnmarshalerNone
+	m.decoder, errs[2] = dec.DecMode()
+	return m, errors.Join(errs[:]...)
+}
+
+// Marshal encodes what pointer points to as CBOR. The plan must have passed Check.
+func (p *Plan) Marshal(pointer any) (data []byte, err error) {
+	defer p.explain(&err)
+	t := trip{plan: p}
+	buffer := bytes.NewBuffer(append(make([]byte, 0, 256), Marker))
+	err = t.encode(p.root, reflect.ValueOf(pointer).Elem(), buffer)
+	return buffer.Bytes(), err
+}
+
+// Unmarshal decodes CBOR into the zero value that pointer points to.
+func (p *Plan) Unmarshal(data []byte, pointer any) (err error) {
+	defer p.explain(&err)
+	if len(data) == 0 || data[0] != Marker {
+		return p.modes.legacy.Unmarshal(data, pointer)
+	}
+	t := trip{plan: p}
+	return t.decode(p.root, data[1:], reflect.ValueOf(pointer).Elem())
+}
+
+// JSON is encoding/json as a codec.
+type JSON[V any] struct{ plan func() (*Plan, error) }
+
+// NewJSON returns a JSON codec.
+func NewJSON[V any]() *JSON[V] {
+	t := reflect.TypeFor[V]()
+	return &JSON[V]{plan: sync.OnceValues(func() (*Plan, error) { return New(t, false) })}
+}
+
+// Marshal encodes v, unless it would not come back whole.
+func (j *JSON[V]) Marshal(v V) ([]byte, error) {
+	p, err := j.plan()
+	if err != nil {
+		return nil, err
+	}
+	return p.marshalJSON(&v)
+}
+
+// Unmarshal decodes a value that shares no memory with data.
+func (*JSON[V]) Unmarshal(data []byte) (V, error) {
+	var v V
+	err := json.Unmarshal(data, &v)
+	return v, Redact(err)
+}
+
+func (p *Plan) marshalJSON(pointer any) (data []byte, err error) {
+	defer p.explain(&err)
+	back := reflect.New(p.root.typ)
+	if data, err = json.Marshal(pointer); err != nil {
+		return nil, err
+	}
+	if err = json.Unmarshal(data, back.Interface()); err != nil {
+		return nil, err
+	}
+	if f := p.firstDifference(p.root, reflect.ValueOf(pointer).Elem(), back.Elem()); f != nil {
+		f.problem = "does not come back whole from JSON; the default codec keeps more"
+		return nil, f
+	}
+	return data, nil
+}
+
+// explain is deferred. It names the root in an error's path, and keeps values out
+// of the error, even those of a marshaler's panic.
+func (p *Plan) explain(err *error) {
+	if cause := recover(); cause != nil {
+		*err = &flaw{problem: fmt.Sprintf("caused a panic (%T)", cause)}
+	}
+	if *err != nil {
+		*err = within(p.name, *err)
+	}
 }

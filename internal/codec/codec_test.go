@@ -9,14 +9,23 @@ import (
 	"net/netip"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 )
 
+func planOf[V any]() *Plan {
+	p, err := New(reflect.TypeFor[V](), false)
+	if err != nil {
+		panic(err)
+	}
+	return p
+}
+
 func roundTrip[V any](v V) (V, error) {
-	c, err := NewCBOR[V]()
+	c, err := NewCBOR[V](planOf[V]())
 	if err != nil {
 		return v, err
 	}
@@ -29,9 +38,9 @@ func roundTrip[V any](v V) (V, error) {
 
 type base struct{ ID int64 }
 
-type node struct {
+type link struct {
 	Name string
-	Next *node
+	Next *link
 }
 
 func TestOrdinaryRowsComeBackEqual(t *testing.T) {
@@ -49,13 +58,13 @@ func TestOrdinaryRowsComeBackEqual(t *testing.T) {
 		Raw               json.RawMessage
 		Counts            map[int][]float32
 		Data              any
-		List              node
+		List              link
 	}
 	want := row{
 		base{7}, []byte{0}, nil, []byte{}, "not UTF-8: \xff", new(0), "kept", sql.NullString{Valid: true},
 		sql.Null[time.Time]{V: time.Date(2040, 1, 2, 3, 4, 5, 6, time.UTC), Valid: true}, netip.MustParseAddr("fe80::1%eth0"),
 		new(big.Int).Lsh(big.NewInt(1), 100), slog.LevelWarn, json.RawMessage(`{}`), map[int][]float32{-1: {0.1}},
-		map[string]any{"a": []any{int64(1), 1.5, nil, true, "s"}}, node{"a", &node{Name: "b"}},
+		map[string]any{"a": []any{int64(1), 1.5, nil, true, "s"}}, link{"a", &link{Name: "b"}},
 	}
 	if got, err := roundTrip(want); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
@@ -65,9 +74,9 @@ func TestOrdinaryRowsComeBackEqual(t *testing.T) {
 func TestATimeKeepsItsInstantAndItsOffset(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		offset := rapid.IntRange(-720, 840).Draw(t, "minutes")*60 + rapid.IntRange(0, 1).Draw(t, "seconds")
-		want := time.Unix(rapid.Int64Range(-6e10, 2e11).Draw(t, "unix"), rapid.Int64Range(0, 1e9-1).Draw(t, "ns")).In(time.FixedZone("", offset))
+		want := time.Unix(rapid.Int64Range(-1e13, 1e13).Draw(t, "unix"), rapid.Int64Range(0, 1e9-1).Draw(t, "ns")).In(time.FixedZone("", offset))
 		got, err := roundTrip([]struct{ At *time.Time }{{&want}})
-		if _, kept := got[0].At.Zone(); err != nil || !got[0].At.Equal(want) || kept != offset && offset%60 == 0 {
+		if _, kept := got[0].At.Zone(); err != nil || !got[0].At.Equal(want) || kept != offset {
 			t.Fatalf("got %v, %v", got[0].At, err)
 		}
 	})
@@ -79,7 +88,7 @@ func failure[V any](v V) string {
 }
 
 func TestWhatWouldBeDamagedIsRefused(t *testing.T) {
-	cycle, loop := &node{}, map[string]any{}
+	cycle, loop := &link{}, map[string]any{}
 	cycle.Next, loop["self"] = cycle, loop
 	for got, want := range map[string]string{
 		failure([]struct{ secret int }{{1}}): ".secret (int) is unexported",
@@ -88,19 +97,11 @@ func TestWhatWouldBeDamagedIsRefused(t *testing.T) {
 		}{}): "`cbor:\"Hash\"`",
 		failure(map[int]struct{ Err error }{}): ".Err (error) is an interface",
 		failure(struct{ F func() }{}):          ".F (func()) cannot be encoded",
-		failure(struct {
-			base
-			ID string
-		}{}): "same name as V.base.ID",
-		failure(struct {
-			netip.Addr
-			Port int
-		}{}): ".Addr (netip.Addr) is embedded",
-		failure([]any{node{}}):    "inside an interface (codec.node)",
-		failure([]*time.Time{{}}): "zero time",
-		failure(big.NewRat(2, 3)): "another Codec",
-		failure(cycle):            "cyclic",
-		failure(loop):             "cyclic",
+		failure(struct{ Lock sync.Mutex }{}):   "V.Lock (sync.Mutex) hides state",
+		failure([]any{link{}}):                 "V[] holds a codec.link",
+		failure(lossy{"a", "b"}):               "lossy.lost does not come back",
+		failure(cycle):                         "cyclic",
+		failure(loop):                          "cyclic",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %s, want an error with %s", got, want)
@@ -111,10 +112,55 @@ func TestWhatWouldBeDamagedIsRefused(t *testing.T) {
 func TestShapeFollowsStructureAndNotNames(t *testing.T) {
 	type renamed struct{ ID int64 }
 	shapes := map[uint32]bool{
-		Shape[base](nil): true, Shape[base](JSON[base]{}): true, Shape[struct{ ID int32 }](nil): true,
-		Shape[struct{ Key int64 }](nil): true, Shape[[]base](nil): true, Shape[node](nil): true,
+		planOf[base]().Shape(nil): true, planOf[base]().Shape(JSON[base]{}): true, planOf[struct{ ID int32 }]().Shape(nil): true,
+		planOf[struct{ Key int64 }]().Shape(nil): true, planOf[[]base]().Shape(nil): true, planOf[link]().Shape(nil): true,
 	}
-	if len(shapes) != 6 || Shape[*renamed](JSON[*renamed]{}) != Shape[base](JSON[base]{}) {
+	if len(shapes) != 6 || planOf[*renamed]().Shape(JSON[*renamed]{}) != planOf[base]().Shape(JSON[base]{}) {
 		t.Errorf("%d distinct shapes, or a rename changed one", len(shapes))
+	}
+}
+
+// lossy marshals one of its two fields.
+type lossy struct{ kept, lost string }
+
+func (l lossy) MarshalText() ([]byte, error) { return []byte(l.kept), nil }
+
+func (l *lossy) UnmarshalText(text []byte) error {
+	l.kept = string(text)
+	return nil
+}
+
+func TestAwkwardTypesComeBackEqual(t *testing.T) {
+	type row struct {
+		base
+		netip.Addr
+		ID      string
+		Empty   map[string]int `json:"empty,omitempty"`
+		Zero    *time.Time
+		Nowhere *[]int
+		Rat     *big.Rat
+		Lossy   lossy
+		ByPoint map[[2]float64]complex64
+		Bag     map[any]any
+	}
+	want := row{
+		base: base{7}, Addr: netip.MustParseAddr("::1"), ID: "own", Empty: map[string]int{}, Zero: &time.Time{}, Nowhere: new([]int),
+		Rat: big.NewRat(2, 3), Lossy: lossy{kept: "a"}, ByPoint: map[[2]float64]complex64{{1, 2}: 3i},
+		Bag: map[any]any{1: uint8(2), "n": json.Number("12"), true: []any{[16]byte{1}, []string(nil), []byte{}, map[string][]*int{"a": {new(1)}}}},
+	}
+	if got, err := roundTrip(want); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestATimeInAnUnexportedFieldIsReadRight(t *testing.T) {
+	vienna, err := time.LoadLocation("Europe/Vienna")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []time.Time{{}, time.Now(), time.Now().UTC(), time.Now().In(vienna), time.Now().In(time.FixedZone("", 90))} {
+		if got := anyTime(reflect.ValueOf(struct{ at time.Time }{want}).Field(0)); !sameTime(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
 	}
 }

@@ -29,6 +29,7 @@ const (
 	Owed
 	Delivered
 	Lost
+	Unstorable
 	events
 )
 

@@ -25,11 +25,11 @@ const (
 func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (status, error) {
 	switch {
 	case slot.Fault != nil:
-		return gone, fmt.Errorf("bestby: the stored value cannot be read: %w", slot.Fault)
+		return gone, fmt.Errorf("%w: %w", ErrUnreadable, slot.Fault)
 	case slot.Kind == entry.None || slot.Kind == entry.Tag: // what a Rename leaves
 		return gone, nil
 	case slot.Kind != entry.Record:
-		return gone, fmt.Errorf("bestby: the stored value is a %v, which no Store writes", slot.Kind)
+		return gone, fmt.Errorf("%w: it is a %v, which no Store writes", ErrUnreadable, slot.Kind)
 	}
 	result := live
 	if len(slot.Stamps) > 0 {

@@ -18,8 +18,11 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// ErrExists is aside.ErrExists.
-var ErrExists = errors.New("bestby: the key exists")
+// Package aside exports and documents these errors.
+var (
+	ErrExists     = errors.New("bestby: the key exists")
+	ErrUnreadable = errors.New("bestby: the stored value cannot be read")
+)
 
 // renewAfter is the part of the idle time that passes between two renewals.
 const renewAfter = 50
@@ -34,14 +37,17 @@ type Draft struct {
 	Dropped []string // tags that the previous value had, and this one has not
 }
 
-// Get returns a record's payload, and renews it if it slides. A renewal that
-// fails does not fail the read.
-func (s Store) Get(ctx context.Context, key string) (payload []byte, err error) {
+// Get gives a record's payload to accept. If that takes it and the record slides,
+// Get renews it. A renewal that fails does not fail the read.
+func (s Store) Get(ctx context.Context, key string, accept func(payload []byte) error) error {
 	renewing := false
-	err = s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		now := entry.Now()
-		renewed := min(now.Plus(slot.Idle), slot.Limit)
-		payload, renewing = slot.Payload, slot.Idle > 0 && renewed > slot.Deadline && now.Plus(slot.Idle)-slot.Deadline >= slot.Idle/renewAfter
+	err := s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
+		if err := accept(slot.Payload); err != nil {
+			return nil, err
+		}
+		idleUntil := entry.Now().Plus(slot.Idle)
+		renewed := min(idleUntil, slot.Limit)
+		renewing = slot.Idle > 0 && renewed > slot.Deadline && idleUntil-slot.Deadline >= slot.Idle/renewAfter
 		if !renewing {
 			return nil, nil
 		}
@@ -50,9 +56,9 @@ func (s Store) Get(ctx context.Context, key string) (payload []byte, err error) 
 	})
 	if renewing && errors.Is(err, keyspace.ErrUnavailable) {
 		s.Report.Warn("a sliding lifetime could not be renewed", err)
-		return payload, nil
+		return nil
 	}
-	return payload, err
+	return err
 }
 
 // Deadline returns when a record expires.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/memcached"
+	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
 )
@@ -95,7 +97,7 @@ func (r inspection) write(w io.Writer) {
 
 func describePayload(payload []byte, mayBeCBOR bool) string {
 	quoted := strconv.Quote(string(payload))
-	switch text, err := cbor.Diagnose(payload); {
+	switch text, err := cbor.Diagnose(bytes.TrimPrefix(payload, []byte{codec.Marker})); {
 	case err != nil || !mayBeCBOR:
 		return quoted
 	case json.Valid(payload): // an entry does not say which codec wrote it

@@ -1,4 +1,4 @@
-package clone
+package codec
 
 import (
 	"math/big"
@@ -40,10 +40,11 @@ func scramble(v reflect.Value) {
 }
 
 func TestACopyIsEqualAndSharesNothing(t *testing.T) {
-	copyOf, _ := For[plain]()
+	p := planOf[plain]()
 	for seed := range 200 {
 		original, twin := rapid.Make[plain]().Example(seed), rapid.Make[plain]().Example(seed)
-		copied := copyOf(original)
+		copied := original
+		p.Detach(&copied)
 		if !reflect.DeepEqual(copied, twin) {
 			t.Fatalf("seed %d: the copy differs", seed)
 		}
@@ -54,8 +55,8 @@ func TestACopyIsEqualAndSharesNothing(t *testing.T) {
 }
 
 func verdict[V any]() [2]bool {
-	copyOf, ok := For[V]()
-	return [2]bool{copyOf != nil, ok}
+	p := planOf[V]()
+	return [2]bool{!p.Flat(), p.Copyable()}
 }
 
 func TestOnlyPlainDataIsCopied(t *testing.T) {

@@ -1,0 +1,88 @@
+package codec
+
+import "reflect"
+
+// Flat reports whether assignment gives a copy that shares no mutable memory.
+func (p *Plan) Flat() bool { return p.root.flat }
+
+// Copyable reports whether Detach and Size work. They do not if the type holds an
+// interface, itself or hidden pointers, which only decoding afresh can copy.
+func (p *Plan) Copyable() bool { return p.root.copyable }
+
+// Detach turns the shallow copy that pointer points to into a deep one.
+func (p *Plan) Detach(pointer any) { p.root.detach(reflect.ValueOf(pointer).Elem()) }
+
+func (n *node) detach(v reflect.Value) {
+	kind := v.Kind()
+	if n.flat || kind != reflect.Struct && kind != reflect.Array && v.IsNil() {
+		return
+	}
+	switch kind {
+	case reflect.Struct:
+		for i := range n.fields {
+			if f := n.fields[i].node; !f.flat {
+				f.detach(v.Field(i))
+			}
+		}
+	case reflect.Pointer:
+		fresh := addressable(v.Elem())
+		n.elem.detach(fresh.Elem())
+		v.Set(fresh)
+	case reflect.Map:
+		fresh := reflect.MakeMapWithSize(n.typ, v.Len())
+		key, elem := reflect.New(n.key.typ).Elem(), reflect.New(n.elem.typ).Elem()
+		for it := v.MapRange(); it.Next(); {
+			key.SetIterKey(it)
+			elem.SetIterValue(it)
+			n.elem.detach(elem)
+			fresh.SetMapIndex(key, elem)
+		}
+		v.Set(fresh)
+	case reflect.Slice:
+		if v.Cap() > 0 {
+			fresh := reflect.MakeSlice(n.typ, v.Len(), v.Len())
+			reflect.Copy(fresh, v)
+			v.Set(fresh)
+		}
+		fallthrough
+	default:
+		for i := 0; !n.elem.flat && i < v.Len(); i++ {
+			n.elem.detach(v.Index(i))
+		}
+	}
+}
+
+// Size estimates the memory of the value that pointer points to.
+func (p *Plan) Size(pointer any) int {
+	return int(p.root.typ.Size()) + p.root.reached(reflect.ValueOf(pointer).Elem())
+}
+
+// reached is the memory that v refers to, without that of v itself.
+func (n *node) reached(v reflect.Value) (size int) {
+	switch v.Kind() {
+	case reflect.String:
+		return v.Len()
+	case reflect.Pointer:
+		if !v.IsNil() {
+			size = int(n.elem.typ.Size()) + n.elem.reached(v.Elem())
+		}
+	case reflect.Struct:
+		for i := range n.fields {
+			size += n.fields[i].node.reached(v.Field(i))
+		}
+	case reflect.Map:
+		size = 2 * v.Len() * int(n.key.typ.Size()+n.elem.typ.Size())
+		for it := v.MapRange(); it.Next(); {
+			size += n.key.reached(it.Key()) + n.elem.reached(it.Value())
+		}
+	case reflect.Slice:
+		size = v.Cap() * int(n.elem.typ.Size())
+		fallthrough
+	case reflect.Array:
+		isNumber := n.elem.typ.Kind() <= reflect.Complex128
+		for i := 0; !isNumber && i < v.Len(); i++ {
+			size += n.elem.reached(v.Index(i))
+		}
+	}
+	return size
+}
