@@ -132,14 +132,12 @@ func (*JSON[V]) Unmarshal(data []byte) (V, error) {
 
 func (p *Plan) marshalJSON(pointer any) (data []byte, err error) {
 	defer p.explain(&err)
-	back := reflect.New(p.root.typ)
-	if data, err = json.Marshal(pointer); err != nil {
-		return nil, err
+	v := reflect.ValueOf(pointer).Elem()
+	data, back, err := throughJSON(v)
+	if err != nil {
+		return nil, locateJSON(v, err, 0)
 	}
-	if err = json.Unmarshal(data, back.Interface()); err != nil {
-		return nil, err
-	}
-	if f := p.firstDifference(p.root, reflect.ValueOf(pointer).Elem(), back.Elem()); f != nil {
+	if f := p.firstDifference(p.root, v, back); f != nil {
 		f.problem = "does not come back whole from JSON; the default codec keeps more"
 		return nil, f
 	}
