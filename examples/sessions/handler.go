@@ -73,7 +73,8 @@ func handle(mux *http.ServeMux, pattern string, serve func(w http.ResponseWriter
 			id = cookie.Value
 		}
 		switch err := serve(w, r, id); {
-		case errors.Is(err, aside.ErrNotFound):
+		case errors.Is(err, aside.ErrNotFound), errors.Is(err, aside.ErrUnreadable):
+			// A session is unreadable after a deploy changes the type of a field.
 			http.Error(w, "log in", http.StatusUnauthorized)
 		case err != nil: // an outage logs nobody out
 			http.Error(w, "try again", http.StatusServiceUnavailable)

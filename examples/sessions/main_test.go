@@ -8,8 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/examples/internal/programtest"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/ttl"
 )
 
 func TestOneUserOnTwoDevices(t *testing.T) {
@@ -56,4 +58,42 @@ func TestLifetimesRotationAndAnOutage(t *testing.T) {
 		want(401, "GET", "/me", idle)
 		want(401, "GET", "/me", busy)
 	})
+}
+
+func TestASessionThatNoLongerFitsItsTypeAsksForANewLogin(t *testing.T) {
+	type oldSession struct{ User int }
+	env := programtest.Env(t, backends.NewSite(t, "memory"))
+	beforeDeploy, err := aside.NewStore(env.Backend, aside.StoreOptions[string, oldSession]{
+		Name: "session", Namespace: env.Namespace, TTL: ttl.Session(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := beforeDeploy.Set(t.Context(), "old", oldSession{User: 7}); err != nil {
+		t.Fatal(err)
+	}
+	handler, err := newHandler(env)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	cookie := &http.Cookie{Name: cookieName, Value: "old"}
+	for _, step := range []struct {
+		method, path string
+		status       int
+	}{
+		{"GET", "/me", 401},
+		{"POST", "/logout-everywhere", 401},
+		{"POST", "/login?user=a", 200},
+		{"GET", "/me", 200},
+	} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(step.method, step.path, nil)
+		r.AddCookie(cookie)
+		if handler.ServeHTTP(w, r); w.Code != step.status {
+			t.Errorf("%s: got %d, want %d", step.path, w.Code, step.status)
+		}
+		if set := w.Result().Cookies(); len(set) > 0 {
+			cookie = set[0]
+		}
+	}
 }
