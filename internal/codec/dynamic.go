@@ -120,7 +120,7 @@ func (t *trip) unpackGuest(tag cbor.Tag) (any, error) {
 		g = t.plan.guestNamed(name)
 	}
 	if g == nil {
-		return nil, &flaw{problem: "holds a type that this process has not met"}
+		return nil, &flaw{problem: "holds a type that has not been loaded here yet"}
 	}
 	v := reflect.New(g.node.typ).Elem()
 	err := t.decode(g.node, data, v)
