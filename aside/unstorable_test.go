@@ -93,19 +93,20 @@ func wantUncached[V any](t *testing.T, s *site, method string, codec aside.Codec
 		loads  atomic.Int64
 		loaded = make(chan *V, 100)
 	)
-	load := func(context.Context, string) (*V, error) {
+	o := aside.CacheOptions[string, *V]{Codec: codec, Logger: log.logger()}
+	o.Loader = func(context.Context, string) (*V, error) {
 		loads.Add(1)
 		time.Sleep(10 * time.Millisecond) // so that the callers overlap
 		v := build()
 		loaded <- v
 		return v, nil
 	}
-	c := newCache(t, s, aside.CacheOptions[string, *V]{Loader: load, Codec: codec, Logger: log.logger()})
+	c := newCache(t, s, o)
 
 	got, errs := make([]*V, 8), make([]error, 8)
 	together(len(got), func(i int) {
 		if method == "Get" {
-			got[i], errs[i] = c.Get(t.Context(), "k", load)
+			got[i], errs[i] = c.Get(t.Context(), "k", o.Loader)
 		} else {
 			got[i], errs[i] = c.Load(t.Context(), "k")
 		}
