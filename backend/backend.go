@@ -56,6 +56,9 @@ type Result struct {
 	Found bool
 	Err   error
 
+	// Life is the life of the server that answered, or 0; see [Mortal].
+	Life uint64
+
 	Version uint64 // for the backend's own use, such as memcached's CAS id
 }
 

@@ -138,7 +138,7 @@ func (p *Plan) marshalJSON(pointer any) (data []byte, err error) {
 		return nil, locateJSON(v, err, 0)
 	}
 	if f := p.firstDifference(p.root, v, back); f != nil {
-		f.problem = "does not come back whole from JSON; the default codec keeps more"
+		f.problem = "does not come back whole from JSON: keep times in UTC, or use the default codec"
 		return nil, f
 	}
 	return data, nil
