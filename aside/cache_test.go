@@ -145,7 +145,7 @@ func TestCorruptAndForeignEntriesAreOverwritten(t *testing.T) {
 		good := stored(t, b, c.ServerKey("a")).Value
 		flipped := slices.Clone(good)
 		flipped[len(flipped)-1]++
-		for i, bad := range [][]byte{{}, []byte(`{"json": true}`), good[:5], good[:len(good)-1], flipped, []byte("\xbe\x57\x01\x04 like a hold")} {
+		for i, bad := range [][]byte{{}, []byte(`{"json": true}`), good[:5], good[:len(good)-1], flipped, []byte("\xbe\x57\x02\x04 like a hold")} {
 			plant(t, b, c.ServerKey("a"), bad)
 			equal(t, "cached", db.cached(t, c, "a"), true)
 			db.wantQueries(t, i+2)

@@ -259,9 +259,9 @@ func (o outside) Apply(_ context.Context, ops []backend.Op) (errs []error) {
 func ageByHalf(t *testing.T, b backend.Backend, key string) {
 	t.Helper()
 	var e entry.Entry
-	check(t, e.Decode(stored(t, b, key).Value))
+	check(t, e.Decode(key, stored(t, b, key).Value))
 	e.Deadline -= e.Idle / 2
-	value, err := e.Encode()
+	value, err := e.Encode(key)
 	check(t, err)
 	plant(t, b, key, value)
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/store"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -21,6 +20,8 @@ import (
 // A missing or expired entry is [ErrNotFound], and an outage is [ErrUnavailable].
 // A value that the server refuses as too large is backend.ErrTooLarge, and the old
 // one stays. Keys and tags reach the server only as hashes.
+//
+// It waits for a slow server until its context ends, or the client gives up.
 type Store[K comparable, V any] struct {
 	typed[K, V]
 	options StoreOptions[K, V]
@@ -39,7 +40,7 @@ func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*St
 	if err != nil {
 		return nil, named("Store", o.Name, err)
 	}
-	return &Store[K, V]{typed: t, options: o, core: store.Store{Keyspace: keyspace.Open(b, t.space, t.report)}}, nil
+	return &Store[K, V]{typed: t, options: o, core: store.Open(b, t.space, t.report)}, nil
 }
 
 func (s *Store[K, V]) name(key K) (string, error) {
@@ -52,11 +53,11 @@ func (s *Store[K, V]) name(key K) (string, error) {
 // counted gives the result of a read, which never has both a value and an error.
 func (s *Store[K, V]) counted(value V, err error) (V, error) {
 	if err == nil {
-		s.core.Report.Count(EventHit, 1)
+		s.report.Count(EventHit, 1)
 		return value, nil
 	}
 	if errors.Is(err, ErrNotFound) {
-		s.core.Report.Count(EventMiss, 1)
+		s.report.Count(EventMiss, 1)
 	}
 	var zero V
 	return zero, err
@@ -220,9 +221,10 @@ func (s *Store[K, V]) ServerKey(key K) string {
 }
 
 // Stats returns the counters.
-func (s *Store[K, V]) Stats() Stats { return statsOf(s.core.Report, 0) }
+func (s *Store[K, V]) Stats() Stats { return statsOf(s.report, 0) }
 
-// Close makes later calls return [ErrClosed]. The backend stays open.
+// Close makes later calls return [ErrClosed], and forgets the revocations that the
+// Store would repeat after a restart of the server. The backend stays open.
 func (s *Store[K, V]) Close(context.Context) error {
 	if !s.closed.Swap(true) {
 		s.core.Close()

@@ -269,7 +269,7 @@ func TestALostReplyNeverAppliesAWriteTwice(t *testing.T) {
 		b, relay := s.OpenRelayed(backends.Patient)
 		ctx, st := t.Context(), storeOn(t, s, b, storeOptions{})
 		check(t, st.Delete(ctx, "n")) // loads the script
-		const anEntry = "\xbe\x57\x01\x06"
+		const anEntry = "\xbe\x57\x02\x06"
 		relay.LoseReply(anEntry)
 		is(t, st.Add(ctx, "n", 1), aside.ErrUnavailable)
 		relay.LoseReply(anEntry)

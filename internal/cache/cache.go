@@ -81,7 +81,7 @@ func New(config Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	space := keyspace.Open(config.Backend, config.Space, config.Report)
+	space := keyspace.Open(config.Backend, config.Space, config.Report, keyspace.Caching)
 	return &Cache{
 		config:        config,
 		report:        config.Report,

@@ -129,7 +129,7 @@ func (c *Cache) entryFor(l *loaded, held *lease, began time.Time) *entry.Entry {
 	if entry.At(deadline) <= entry.At(began) {
 		return nil
 	}
-	e := &entry.Entry{Kind: entry.Value, Token: held.slot.Token, Shape: c.config.Shape, Stamps: held.slot.Stamps, Payload: l.answer.payload}
+	e := &entry.Entry{Kind: entry.Value, Token: held.slot.Token, Born: entry.Micros(began.UnixMicro()), Shape: c.config.Shape, Stamps: held.slot.Stamps, Payload: l.answer.payload}
 	if l.answer.Absent {
 		e.Kind, e.Deadline = entry.Absent, min(entry.At(began.Add(c.config.Negative.Lifetime())), entry.At(deadline))
 		return e

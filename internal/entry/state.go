@@ -74,6 +74,6 @@ func (e *Entry) Version() uint64 {
 
 // NewTag returns a tag entry. Its version is not its token, so that it can be
 // extended by compare-and-swap.
-func NewTag(version uint64, until Millis) *Entry {
-	return &Entry{Kind: Tag, Deadline: until, Payload: binary.LittleEndian.AppendUint64(nil, version)}
+func NewTag(version uint64, born Micros, until Millis) *Entry {
+	return &Entry{Kind: Tag, Born: born, Deadline: until, Payload: binary.LittleEndian.AppendUint64(nil, version)}
 }

@@ -43,3 +43,9 @@ func (m Millis) Duration() time.Duration {
 
 // Plus adds a duration, and stops at Forever.
 func (m Millis) Plus(d Millis) Millis { return min(m, Forever-d) + d }
+
+// Micros is a Unix time in microseconds, for events that may be close together.
+type Micros int64
+
+// NowMicros is [Now] in microseconds.
+func NowMicros() Micros { return Micros(time.Now().UnixMicro()) }

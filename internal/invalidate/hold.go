@@ -133,7 +133,7 @@ func (h *hub) renew() {
 			return
 		}
 		if targets != nil {
-			sender.send(ctx, targets) // the end of each Write makes up for a failure
+			sender.send(ctx, targets, heedBreaker) // the end of each Write makes up for a failure
 		}
 	}
 }

@@ -7,19 +7,27 @@ package invalidate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 )
 
-// closeWait bounds Close when its context has no deadline.
-const closeWait = 5 * time.Second
+const (
+	// closeWait bounds Close when its context has no deadline.
+	closeWait = 5 * time.Second
+
+	// keepInvalidations covers the time for which a primary that has been replaced
+	// goes on taking writes, while other processes already cache on the new one.
+	keepInvalidations = 30 * time.Second
+)
 
 // A hub is the invalidations of all the Caches on one backend. They share tags,
 // and perhaps keys, so each heeds what the others hold and owe.
@@ -27,6 +35,7 @@ type hub struct {
 	writer uint64 // stands for this process in holds
 	tasks  *task.Group
 	ledger ledger
+	recent *keyspace.Journal[invalidation]
 
 	mu       sync.Mutex
 	clients  map[*Client]struct{}
@@ -34,11 +43,12 @@ type hub struct {
 	renewing bool
 }
 
-func newHub() *hub {
+func newHub(b backend.Backend) *hub {
 	return &hub{
 		writer:  entry.NewToken(),
 		tasks:   task.NewGroup(),
 		ledger:  ledger{debts: map[string]debt{}},
+		recent:  keyspace.NewJournal(b, keepInvalidations, repeat),
 		clients: map[*Client]struct{}{},
 		keys:    map[string]*keyState{},
 	}
@@ -60,7 +70,7 @@ type Client struct {
 // forget drops a key or a tag from the backend's local tier.
 func Open(k *keyspace.Keyspace, lag time.Duration, forget func(key string)) *Client {
 	c := &Client{keyspace: k, lag: entry.Span(lag), forget: forget}
-	c.hub, c.release = shared.Acquire(k.Backend.Shared(), newHub)
+	c.hub, c.release = shared.Acquire(k.Backend.Shared(), func() *hub { return newHub(k.Backend) })
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
 	c.hub.clients[c] = struct{}{}
@@ -120,11 +130,12 @@ func (c *Client) deliver(ctx context.Context, targets []target) (err error) {
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx) // the row has changed all the same
 	}
-	var missed []target
+	var missed []debt
 	var cause error
-	for i, failure := range c.send(ctx, targets) {
+	for i, failure := range c.send(ctx, targets, heedBreaker) {
 		if failure != nil {
-			missed, cause = append(missed, targets[i]), failure
+			late, _ := errors.AsType[*backend.LateError](failure)
+			missed, cause = append(missed, debt{target: targets[i], late: late}), failure
 		}
 	}
 	if missed != nil {
@@ -136,6 +147,25 @@ func (c *Client) deliver(ctx context.Context, targets []target) (err error) {
 		c.forget(t.key)
 	}
 	return err
+}
+
+// An invalidation is one that has landed.
+type invalidation struct {
+	client *Client
+	target target
+}
+
+// repeat makes invalidations again, in a new life of their server. What fails is
+// owed, and so no more the journal's concern.
+func repeat(ctx context.Context, _ []string, again []invalidation) []error {
+	targets := map[*Client][]target{}
+	for _, one := range again {
+		targets[one.client] = append(targets[one.client], one.target)
+	}
+	for c, own := range targets {
+		_ = c.deliver(ctx, own)
+	}
+	return make([]error, len(again))
 }
 
 // Close waits for what c owes. What is left stays in the ledger while another
@@ -153,6 +183,7 @@ func (c *Client) Close(ctx context.Context) error {
 	delete(c.hub.clients, c)
 	c.hub.mu.Unlock()
 	if c.release() {
+		c.hub.recent.Close()
 		c.hub.tasks.Stop()
 		c.writeOff()
 		pending = nil

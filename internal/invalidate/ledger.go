@@ -11,7 +11,6 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
-	"github.com/bestby-go/bestby/internal/task"
 )
 
 // Package aside exports and documents these errors.
@@ -35,6 +34,7 @@ type ledger struct {
 
 type debt struct {
 	target  target
+	late    *backend.LateError // of the write that failed, if that may yet be answered
 	debtors []*Client
 	serial  uint64 // a repayment that left before this debt arose does not pay it
 }
@@ -65,16 +65,16 @@ func (c *Client) Owed() int {
 	return c.account.owed
 }
 
-// owe records targets, and returns the error for their caller.
-func (c *Client) owe(targets []target, cause error) error {
+// owe records debts, and returns the error for their caller.
+func (c *Client) owe(debts []debt, cause error) error {
 	h, l := c.hub, &c.hub.ledger
 	l.mu.Lock()
 	if !l.repaying {
 		l.repaying = h.tasks.Go(h.repay) // it fails after the last Close
 	}
 	before, lost := c.account.owed, 0
-	for _, t := range targets {
-		if !l.repaying || !l.add(c, t) {
+	for _, d := range debts {
+		if !l.repaying || !l.add(c, d.target, d.late) {
 			lost++
 		}
 	}
@@ -91,7 +91,7 @@ func (c *Client) owe(targets []target, cause error) error {
 }
 
 // add needs the mutex. It reports false if c owes too much already.
-func (l *ledger) add(c *Client, t target) bool {
+func (l *ledger) add(c *Client, t target, late *backend.LateError) bool {
 	d := l.debts[t.key]
 	if !slices.Contains(d.debtors, c) {
 		if c.account.owed == maxDebts {
@@ -105,7 +105,7 @@ func (l *ledger) add(c *Client, t target) bool {
 	}
 	l.serial++
 	t.lag = max(t.lag, d.target.lag)
-	l.debts[t.key] = debt{target: t, debtors: d.debtors, serial: l.serial}
+	l.debts[t.key] = debt{target: t, late: late, debtors: d.debtors, serial: l.serial}
 	l.size.Store(int64(len(l.debts)))
 	return true
 }
@@ -125,59 +125,6 @@ func (l *ledger) remove(d debt, lost bool, tally map[*Client]int) {
 			c.account.paid = nil
 		}
 	}
-}
-
-// repay runs while anything is owed.
-func (h *hub) repay() {
-	for ctx := h.tasks.Context(); ctx.Err() == nil; {
-		sender, targets, serial := h.ledger.sample()
-		if sender == nil {
-			return
-		}
-		paid, lost := h.ledger.strike(targets, sender.send(ctx, targets), serial)
-		for c, n := range paid {
-			c.keyspace.Report.Count(report.Delivered, n)
-		}
-		for c, n := range lost {
-			c.reportLoss(n, backend.ErrClosed)
-		}
-		if len(paid)+len(lost) == 0 {
-			task.Sleep(ctx, keyspace.RetryEvery)
-		}
-	}
-}
-
-// sample picks debts at random, so that one dead shard does not starve the others.
-// It returns no sender if nothing is owed.
-func (l *ledger) sample() (sender *Client, targets []target, serial uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.debts) == 0 {
-		l.debts, l.repaying = map[string]debt{}, false // a map never shrinks
-	}
-	for _, d := range l.debts {
-		sender, targets = d.debtors[0], append(targets, d.target)
-		if len(targets) == sendBatch {
-			break
-		}
-	}
-	return sender, targets, l.serial
-}
-
-// strike removes the debts that were paid, or never can be.
-func (l *ledger) strike(targets []target, errs []error, serial uint64) (paid, lost map[*Client]int) {
-	paid, lost = map[*Client]int{}, map[*Client]int{}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i, t := range targets {
-		switch d := l.debts[t.key]; {
-		case errs[i] == nil && d.serial <= serial:
-			l.remove(d, false, paid)
-		case errors.Is(errs[i], backend.ErrClosed):
-			l.remove(d, true, lost)
-		}
-	}
-	return paid, lost
 }
 
 // writeOff gives up all that is still owed, once repay has stopped. The loss is

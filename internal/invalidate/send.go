@@ -50,6 +50,11 @@ func (h *hub) dropIfIdle(s *keyState, now entry.Millis) {
 	}
 }
 
+// An insistence says whether to write to a shard that is known to be down.
+type insistence bool
+
+const heedBreaker, ignoreBreaker insistence = false, true
+
 // A request is one caller's wait for a server write to one key.
 type request struct {
 	state *keyState
@@ -60,7 +65,7 @@ type request struct {
 // send removes what is cached under each target, and places or releases this
 // process's hold as its Writes require. Each target waits for a server write that
 // left after the call began; concurrent calls share one.
-func (c *Client) send(ctx context.Context, targets []target) []error {
+func (c *Client) send(ctx context.Context, targets []target, insist insistence) []error {
 	h, errs := c.hub, make([]error, len(targets))
 	requests := make([]request, len(targets))
 	h.mu.Lock()
@@ -73,7 +78,7 @@ func (c *Client) send(ctx context.Context, targets []target) []error {
 
 	for batch := range slices.Chunk(requests, sendBatch) {
 		for len(batch) > 0 {
-			batch = c.advance(ctx, batch)
+			batch = c.advance(ctx, batch, insist)
 		}
 	}
 	return errs
@@ -81,7 +86,7 @@ func (c *Client) send(ctx context.Context, targets []target) []error {
 
 // advance sends the keys that are free, or else waits for one that is busy. It
 // returns the requests that may have no outcome yet.
-func (c *Client) advance(ctx context.Context, requests []request) []request {
+func (c *Client) advance(ctx context.Context, requests []request, insist insistence) []request {
 	h, now := c.hub, entry.Now()
 	var edits []edit
 	var busy, sent chan struct{}
@@ -93,6 +98,8 @@ func (c *Client) advance(ctx context.Context, requests []request) []request {
 			*r.err = s.outcome
 		case ctx.Err() != nil:
 			*r.err = fmt.Errorf("%w: %w", keyspace.ErrUnavailable, ctx.Err())
+		case insist == heedBreaker && c.keyspace.SkipsWrites(s.target.key):
+			*r.err = keyspace.ErrUnavailable
 		case s.busy != nil:
 			busy = s.busy
 			return false
@@ -141,20 +148,21 @@ func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
 	}
 }
 
-// apply makes each edit on the server, unless its shard is known to be down.
+// apply makes each edit on the server.
 func (c *Client) apply(ctx context.Context, edits []edit) []error {
-	keys, assumed := make([]string, len(edits)), make([]keyspace.Slot, len(edits))
+	keys, assumed, lives := make([]string, len(edits)), make([]keyspace.Slot, len(edits)), make([]uint64, len(edits))
 	for i := range edits {
-		// A wrong guess costs a conflict and a read; a right one saves the read.
-		keys[i], assumed[i] = edits[i].target.key, edits[i].stored
+		keys[i] = edits[i].target.key
+		assumed[i] = edits[i].stored // a wrong guess costs a conflict and a read; a right one saves the read
+		lives[i] = c.hub.recent.Life(keys[i])
 	}
-	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, s *keyspace.Slot) (*backend.Op, error) {
-		if c.keyspace.SkipsWrites(keys[i]) {
-			return nil, keyspace.ErrUnavailable
-		}
-		return edits[i].opFor(s)
-	})
+	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, s *keyspace.Slot) (*backend.Op, error) { return edits[i].opFor(s) })
 	c.deleteWhereFull(ctx, edits, errs)
+	for i, err := range errs {
+		if _, late := errors.AsType[*backend.LateError](err); err == nil || late {
+			c.hub.recent.Add(keys[i], lives[i], invalidation{client: c, target: edits[i].target})
+		}
+	}
 	return errs
 }
 

@@ -1,5 +1,5 @@
 // Package keyspace is what Cache and Store share: entries on a backend, one
-// compare-and-swap loop, tags, and the breaker.
+// compare-and-swap loop, tags, the breaker, and server lives.
 package keyspace
 
 import (
@@ -38,13 +38,33 @@ type Keyspace struct {
 	Report  *report.Reporter
 	Space   keys.Space
 
+	use     Use
 	breaker *breaker // the backend's
 	release func() (last bool)
 }
 
+// Use says what a Keyspace is for.
+type Use uint8
+
+// The uses.
+const (
+	// Inspecting reads entries as they are.
+	Inspecting Use = iota
+
+	// Caching sees nothing from an earlier life of the server, since that may have
+	// been deleted since.
+	Caching
+
+	// Storing waits for a slow server, since there is no database to turn to.
+	Storing
+)
+
 // Open returns a Keyspace, to be closed once. It does no I/O.
-func Open(b backend.Backend, space keys.Space, r *report.Reporter) *Keyspace {
-	k := &Keyspace{Backend: b, Report: r, Space: space}
+func Open(b backend.Backend, space keys.Space, r *report.Reporter, use Use) *Keyspace {
+	if option, ok := b.(interface{ KeepsWarm() bool }); ok && use == Caching && option.KeepsWarm() {
+		use = Inspecting
+	}
+	k := &Keyspace{Backend: b, Report: r, Space: space, use: use}
 	k.breaker, k.release = shared.Acquire(b.Shared(), newBreaker)
 	return k
 }
@@ -64,6 +84,34 @@ type Slot struct {
 
 	found bool
 	head  []byte
+	life  uint64 // of the server, which whatever replaces the entry inherits
+}
+
+// fill decodes the result of reading key into s.
+func (k *Keyspace) fill(s *Slot, key string, result *backend.Result) {
+	*s = Slot{found: result.Found, head: backend.Head(result.Value)}
+	if result.Err != nil {
+		s.Err = k.failure(result.Err)
+		return
+	}
+	if result.Found {
+		s.Fault = s.Decode(key, result.Value)
+	}
+	if k.use != Caching || result.Life == 0 {
+		return
+	}
+	s.life = result.Life
+	// A hold or a marker that has come back only forbids more than it need.
+	if s.Life != s.life && s.Kind != entry.Hold && s.Kind != entry.Marker {
+		s.Entry = entry.Entry{}
+	}
+}
+
+func (k *Keyspace) contextFor(ctx context.Context) context.Context {
+	if k.use == Storing {
+		return backend.WithPatience(ctx)
+	}
+	return ctx
 }
 
 func (k *Keyspace) failure(err error) error {
@@ -98,16 +146,10 @@ func (k *Keyspace) ReadBatch(ctx context.Context, b *Batch) {
 	if n == 0 {
 		return
 	}
-	k.Backend.Get(ctx, b.Keys, b.results)
+	k.Backend.Get(k.contextFor(ctx), b.Keys, b.results)
 	for i, key := range b.Keys {
-		result, s := &b.results[i], &b.Slots[i]
-		k.note(ctx, key, reading, result.Err)
-		*s = Slot{found: result.Found, head: backend.Head(result.Value)}
-		if result.Err != nil {
-			s.Err = k.failure(result.Err)
-		} else if result.Found {
-			s.Fault = s.Decode(result.Value)
-		}
+		k.note(ctx, key, reading, b.results[i].Err)
+		k.fill(&b.Slots[i], key, &b.results[i])
 	}
 }
 
@@ -124,7 +166,7 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 	if len(ops) == 0 {
 		return nil
 	}
-	errs := k.Backend.Apply(ctx, ops)
+	errs := k.Backend.Apply(k.contextFor(ctx), ops)
 	for i, err := range errs {
 		k.note(ctx, ops[i].Key, writing, err)
 		if err != nil && !errors.Is(err, backend.ErrConflict) {
@@ -165,12 +207,15 @@ func Put(key string, e *entry.Entry) (op backend.Op, err error) {
 		op.TTL = (until - now).Duration() + padding
 	}
 	op.Key = key
-	op.Value, err = e.Encode()
+	op.Value, err = e.Encode(key)
 	return op, err
 }
 
 // Replace is [Put], provided that key still holds what s saw.
 func (s *Slot) Replace(key string, e *entry.Entry) (*backend.Op, error) {
+	if e != nil {
+		e.Life = s.life
+	}
 	op, err := Put(key, e)
 	if err != nil {
 		return nil, err
@@ -189,7 +234,7 @@ func (s *Slot) Remove(key string) backend.Op {
 
 // Written returns the slot that an applied op for e leaves.
 func Written(op *backend.Op, e *entry.Entry) Slot {
-	return Slot{Entry: *e, found: true, head: backend.Head(op.Value)}
+	return Slot{Entry: *e, found: true, head: backend.Head(op.Value), life: e.Life}
 }
 
 // Swap asks decide for a conditional op on each key and applies it. After a

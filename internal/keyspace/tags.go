@@ -34,16 +34,17 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 	errs := k.Swap(ctx, tags, slots, func(i int, s *Slot) (*backend.Op, error) {
 		now, tag, until := entry.Now(), &ensured[i], untilOf(tags[i])
 		tag.Stamp, tag.Until = entry.Stamp{Tag: tags[i], Version: s.Version()}, s.Deadline
+		born := s.Born
 		switch {
 		case s.Held(now):
 			return nil, errHeld
 		case tag.Version == 0:
-			tag.Version = entry.NewToken()
+			tag.Version, born = entry.NewToken(), entry.NowMicros()
 		case tag.Until >= until:
 			return nil, nil
 		}
 		tag.Until = max(until, now).Plus(max(minSlack, min((until-now)/2, maxSlack)))
-		return s.Replace(tags[i], entry.NewTag(tag.Version, tag.Until))
+		return s.Replace(tags[i], entry.NewTag(tag.Version, born, tag.Until))
 	})
 	for i, err := range errs {
 		ensured[i].Err = err

@@ -224,7 +224,7 @@ type flawed struct {
 func (f flawed) Apply(ctx context.Context, ops []backend.Op) []error {
 	for i, op := range ops {
 		var e entry.Entry
-		_ = e.Decode(op.Value) // a delete is of kind None
+		_ = e.Decode(op.Key, op.Value) // a delete is of kind None
 		if f.flaw == "no leases" && (e.Kind == entry.Value || e.Kind == entry.Absent) {
 			ops[i].If = backend.Always
 		}

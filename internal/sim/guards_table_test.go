@@ -3,7 +3,7 @@ package sim
 // guards lists what the default run must catch the removal of.
 var guards = []guard{
 	// Owed invalidations.
-	{"a repayment pays only the debts that arose before it left", "invalidate/ledger.go", []edit{
+	{"a repayment pays only the debts that arose before it left", "invalidate/repay.go", []edit{
 		{"errs[i] == nil && d.serial <= serial", "errs[i] == nil"},
 	}},
 	{"debts are checked before the read", "cache/observe.go", []edit{
@@ -76,7 +76,7 @@ var guards = []guard{
 	// The local tier.
 	{"local copies are forgotten after the delete", "invalidate/invalidate.go", []edit{
 		{"\t\tc.forget(t.key)\n", "_ = t\n"},
-		{"var missed []target", "for _, t := range targets { c.forget(t.key) }\nvar missed []target"},
+		{"var missed []debt", "for _, t := range targets { c.forget(t.key) }\nvar missed []debt"},
 	}},
 	{"a copy counts from before its read", "cache/read.go", []edit{
 		{"c.updateLocal(ctx, r, it, ticket)", "c.updateLocal(ctx, r, it, c.local.Ticket())"},

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -33,7 +34,7 @@ func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (s
 	}
 	result := live
 	if len(slot.Stamps) > 0 {
-		for i, tag := range s.Read(ctx, TagsOf(slot.Stamps)) {
+		for i, tag := range s.keyspace.Read(ctx, TagsOf(slot.Stamps)) {
 			switch {
 			case tag.Err != nil:
 				return gone, tag.Err
@@ -71,11 +72,16 @@ func TagsOf(stamps []entry.Stamp) []string {
 // conflict.
 func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.Slot) (*backend.Op, error)) error {
 	var outcome error
-	err := s.Swap(ctx, []string{key}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
-		outcome = nil
+	var revokes bool // the op ends the record
+	var born entry.Micros
+	life := s.revocations.Life(key)
+	err := s.keyspace.Swap(ctx, []string{key}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+		outcome, revokes, born = nil, false, slot.Born
 		switch status, err := s.statusOf(ctx, key, slot); status {
 		case live:
-			return decide(slot)
+			op, err := decide(slot)
+			revokes = op != nil && !bytes.HasPrefix(op.Value, entry.Record.Prefix())
+			return op, err
 		case revoked:
 			// The record and its tag were read at different times. Deleting the
 			// record proves that it was not replaced in between.
@@ -85,6 +91,9 @@ func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.S
 			return nil, cmp.Or(err, negative.ErrNotFound)
 		}
 	})[0]
+	if err == nil && revokes {
+		s.revocations.Add(key, life, born)
+	}
 	return cmp.Or(err, outcome)
 }
 

@@ -26,10 +26,11 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 	err := s.withLive(ctx, from, func(slot *keyspace.Slot) (*backend.Op, error) {
 		e, version := slot.Entry, linkVersion(slot.Token, to)
 		e.Token, e.Stamps = 0, append(e.Stamps, entry.Stamp{Tag: from, Version: version})
+		e.Born = max(entry.NowMicros(), slot.Born+1) // no earlier revocation of either key covers it
 		if err := s.add(ctx, to, &e); err != nil {
 			return nil, err
 		}
-		tag := entry.NewTag(version, lastMoment(&e))
+		tag := entry.NewTag(version, e.Born, lastMoment(&e))
 		op, err := slot.Replace(from, tag)
 		if err == nil {
 			link = keyspace.Written(op, tag)
@@ -43,7 +44,7 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 	// It has committed. If the rest fails, the copy stays live through its link.
 	err = s.withLive(ctx, to, func(slot *keyspace.Slot) (*backend.Op, error) { return rewrite(to, slot) })
 	if err == nil || errors.Is(err, negative.ErrNotFound) {
-		s.Apply(ctx, link.Remove(from))
+		s.keyspace.Apply(ctx, link.Remove(from))
 	}
 	return nil
 }

@@ -13,7 +13,9 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/negative"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -28,7 +30,24 @@ var (
 const renewAfter = 50
 
 // Store is safe for concurrent use.
-type Store struct{ *keyspace.Keyspace }
+type Store struct {
+	keyspace *keyspace.Keyspace
+
+	// revocations has, for each deleted key, the latest birth that the delete covers.
+	revocations *keyspace.Journal[entry.Micros]
+}
+
+// Open returns a Store, to be closed once. It does no I/O.
+func Open(b backend.Backend, space keys.Space, r *report.Reporter) Store {
+	k := keyspace.Open(b, space, r, keyspace.Storing)
+	return Store{keyspace: k, revocations: keyspace.NewJournal(b, keepRevocations, revokeAgain(k))}
+}
+
+// Close stops the Store's goroutines.
+func (s Store) Close() {
+	s.revocations.Close()
+	s.keyspace.Close()
+}
 
 // Draft is a value on its way to the server.
 type Draft struct {
@@ -55,7 +74,7 @@ func (s Store) Get(ctx context.Context, key string, accept func(payload []byte) 
 		return rewrite(key, slot)
 	})
 	if renewing && errors.Is(err, keyspace.ErrUnavailable) {
-		s.Report.Warn("a sliding lifetime could not be renewed", err)
+		s.keyspace.Report.Warn("a sliding lifetime could not be renewed", err)
 		return nil
 	}
 	return err
@@ -80,7 +99,10 @@ func (s Store) Set(ctx context.Context, key string, d Draft, policy ttl.Policy) 
 	if err != nil {
 		return err
 	}
-	return s.Apply(ctx, op)[0]
+	if op.Delete { // its deadline is past
+		return s.Delete(ctx, []string{key})
+	}
+	return s.keyspace.Apply(ctx, op)[0]
 }
 
 // Add stores a new record, unless the key holds one.
@@ -93,7 +115,7 @@ func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) 
 }
 
 func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
-	return s.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+	return s.keyspace.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
 		switch status, err := s.statusOf(ctx, key, slot); {
 		case status == arriving && slices.Equal(slot.Stamps, e.Stamps):
 			return nil, nil // an earlier try of the same Rename has added it
@@ -105,7 +127,7 @@ func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
 }
 
 func (s Store) newRecord(ctx context.Context, d Draft, policy ttl.Policy) (e entry.Entry, err error) {
-	e = entry.Entry{Kind: entry.Record, Payload: d.Payload}
+	e = entry.Entry{Kind: entry.Record, Born: entry.NowMicros(), Payload: d.Payload}
 	setLifetime(&e, policy)
 	e.Stamps, err = s.stamp(ctx, d.Tags, lastMoment(&e))
 	return e, err
@@ -122,7 +144,7 @@ func setLifetime(e *entry.Entry, policy ttl.Policy) {
 func lastMoment(e *entry.Entry) entry.Millis { return max(e.Deadline, e.Limit) }
 
 func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (stamps []entry.Stamp, err error) {
-	for _, tag := range s.EnsureTags(ctx, tags, nil, func(string) entry.Millis { return until }) {
+	for _, tag := range s.keyspace.EnsureTags(ctx, tags, nil, func(string) entry.Millis { return until }) {
 		stamps, err = append(stamps, tag.Stamp), cmp.Or(err, tag.Err)
 	}
 	return stamps, err
@@ -169,13 +191,4 @@ func (s Store) Take(ctx context.Context, key string, accept func(payload []byte)
 		}
 		return slot.Replace(key, nil)
 	})
-}
-
-// Delete removes records or tags.
-func (s Store) Delete(ctx context.Context, keys []string) error {
-	ops := make([]backend.Op, len(keys))
-	for i, key := range keys {
-		ops[i] = backend.Op{Key: key, Delete: true}
-	}
-	return cmp.Or(s.Apply(ctx, ops...)...)
 }

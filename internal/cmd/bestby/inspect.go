@@ -57,7 +57,7 @@ func inspect(ctx context.Context, c *call) error {
 	}
 
 	var e entry.Entry
-	fault := e.Decode(stored.Value)
+	fault := e.Decode(key, stored.Value)
 	result := inspection{Key: key, Kind: e.Kind.String(), LifetimeMS: lifetime, Bytes: len(stored.Value)}
 	if fault != nil {
 		result.Kind, e.Payload = "foreign", stored.Value
@@ -70,7 +70,7 @@ func inspect(ctx context.Context, c *call) error {
 			return stored.Err
 		}
 		var tag keyspace.Slot
-		result.Tags = append(result.Tags, tagState{stamp.Tag, tag.Decode(stored.Value) == nil && tag.Version() == stamp.Version})
+		result.Tags = append(result.Tags, tagState{stamp.Tag, tag.Decode(stamp.Tag, stored.Value) == nil && tag.Version() == stamp.Version})
 	}
 	if *showValue {
 		result.Value = describePayload(e.Payload, fault == nil)

@@ -230,7 +230,7 @@ func TestInspectDoesNotGuess(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	server.Do("hset", "hash", "field", "v")
-	server.Do("set", awkwardText, encoded(entry.Entry{Kind: entry.Record, Deadline: entry.Forever, Payload: []byte("5")}))
+	server.Do("set", awkwardText, encoded(awkwardText, entry.Entry{Kind: entry.Record, Deadline: entry.Forever, Payload: []byte("5")}))
 	bestby(t, exitProblem, words("inspect", "redis://"+server.Addr, "hash"), "a Redis hash")
 	got := decoded[inspection](t, bestby(t, 0, words("inspect", "redis://"+server.Addr, awkwardText, "--value", "--json")))
 	if got.Key != awkwardText || got.Value != `-22 in CBOR, or the JSON "5"` {

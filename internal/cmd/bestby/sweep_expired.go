@@ -39,7 +39,7 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 	if there, err := n.Time(ctx).Result(); err == nil {
 		now = min(now, entry.At(there))
 	}
-	space := keyspace.Open(b, keys.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil))
+	space := keyspace.Open(b, keys.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil), keyspace.Inspecting)
 	defer space.Close()
 	for names := range slices.Chunk(entries, 64) { // values can be large
 		ops, err := removals(ctx, space, names, now)

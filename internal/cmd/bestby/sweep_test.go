@@ -24,8 +24,8 @@ import (
 
 var long = flag.Bool("long", false, "sweep a million keys, and time it")
 
-func encoded(e entry.Entry) string {
-	b, _ := e.Encode()
+func encoded(key string, e entry.Entry) string {
+	b, _ := e.Encode(key)
 	return string(b)
 }
 
@@ -34,10 +34,10 @@ func TestSweepChangesOnlyWhatItIsToldTo(t *testing.T) {
 	server := testserver.StartRedis(t)
 	url, past := "redis://"+server.Addr, entry.Now()-60_000
 	server.Do("mset", "app:user:1", "v", "app:user:2", "v", "app:"+awkwardText+":1", "v", "elsewhere", "v",
-		"app:row:forever", encoded(entry.Entry{Kind: entry.Record, Deadline: entry.Forever}),
-		"app:row:in grace", encoded(entry.Entry{Kind: entry.Value, Deadline: past, Grace: 3_600_000}),
+		"app:row:forever", encoded("app:row:forever", entry.Entry{Kind: entry.Record, Deadline: entry.Forever}),
+		"app:row:in grace", encoded("app:row:in grace", entry.Entry{Kind: entry.Value, Deadline: past, Grace: 3_600_000}),
 		"app:row:corrupt", entry.Magic+"?",
-		"app:row:expired", encoded(entry.Entry{Kind: entry.Value, Deadline: past}))
+		"app:row:expired", encoded("app:row:expired", entry.Entry{Kind: entry.Value, Deadline: past}))
 	server.Do("rpush", "app:list", "v")
 	server.Do("set", "app:user:3", "v", "ex", 3*3600)
 	lifetimes := func() (minutes string) {
@@ -73,7 +73,7 @@ func TestSweepDeletesWhatATagHasInvalidated(t *testing.T) {
 		t.Fatal(err)
 	}
 	renaming := entry.Entry{Kind: entry.Record, Deadline: entry.Forever, Stamps: []entry.Stamp{{Tag: s.ServerKey("b"), Version: 1}}}
-	testserver.Client(t, site.Addr).Set(t.Context(), s.ServerKey("c"), encoded(renaming), 0)
+	testserver.Client(t, site.Addr).Set(t.Context(), s.ServerKey("c"), encoded(s.ServerKey("c"), renaming), 0)
 
 	bestby(t, 0, words("sweep", "redis://"+site.Addr, "--match", "*", "--delete-expired", "--apply"), "1 expired entries were")
 	if _, err := s.Get(t.Context(), "b"); err != nil {

@@ -1,0 +1,94 @@
+package invalidate
+
+import (
+	"context"
+	"errors"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/task"
+)
+
+// insistAfter is how many idle rounds pass before a repayment ignores the breaker.
+// A server that is only too slow keeps the breaker open, yet takes writes.
+const insistAfter = 10
+
+// repay runs while anything is owed.
+func (h *hub) repay() {
+	insist, idleRounds := heedBreaker, 0
+	for ctx := h.tasks.Context(); ctx.Err() == nil; {
+		debts, serial := h.ledger.sample()
+		if debts == nil {
+			return
+		}
+		paid, lost := h.ledger.strike(debts, pay(ctx, debts, insist), serial)
+		for c, n := range paid {
+			c.keyspace.Report.Count(report.Delivered, n)
+		}
+		for c, n := range lost {
+			c.reportLoss(n, backend.ErrClosed)
+		}
+		if len(paid)+len(lost) > 0 {
+			continue
+		}
+		idleRounds++
+		insist = heedBreaker
+		if idleRounds%insistAfter == 0 {
+			insist = ignoreBreaker
+		}
+		task.Sleep(ctx, keyspace.RetryEvery)
+	}
+}
+
+// pay sends debts. Nobody waits for it, so it can wait for late answers, and a slow
+// server gets each write once.
+func pay(ctx context.Context, debts []debt, insist insistence) []error {
+	errs := make([]error, len(debts))
+	var targets []target
+	var places []int
+	for i, d := range debts {
+		if d.late == nil || d.late.Outcome(ctx) != nil {
+			targets, places = append(targets, d.target), append(places, i)
+		}
+	}
+	for n, err := range debts[0].debtors[0].send(ctx, targets, insist) {
+		if late, ok := errors.AsType[*backend.LateError](err); ok {
+			err = late.Outcome(ctx)
+		}
+		errs[places[n]] = err
+	}
+	return errs
+}
+
+// sample picks debts at random, so that one dead shard does not starve the others.
+func (l *ledger) sample() (debts []debt, serial uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.debts) == 0 {
+		l.debts, l.repaying = map[string]debt{}, false // a map never shrinks
+	}
+	for _, d := range l.debts {
+		debts = append(debts, d)
+		if len(debts) == sendBatch {
+			break
+		}
+	}
+	return debts, l.serial
+}
+
+// strike removes the debts that were paid, or never can be.
+func (l *ledger) strike(debts []debt, errs []error, serial uint64) (paid, lost map[*Client]int) {
+	paid, lost = map[*Client]int{}, map[*Client]int{}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range debts {
+		switch d := l.debts[debts[i].target.key]; {
+		case errs[i] == nil && d.serial <= serial:
+			l.remove(d, false, paid)
+		case errors.Is(errs[i], backend.ErrClosed):
+			l.remove(d, true, lost)
+		}
+	}
+	return paid, lost
+}

@@ -1,0 +1,182 @@
+package keyspace
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/task"
+)
+
+const (
+	// JournalSize is how many deletes a Journal keeps.
+	JournalSize = 100_000
+
+	checkLifeEvery = 500 * time.Millisecond
+	repeatBatch    = 1024
+)
+
+// A Journal keeps recent deletes, and repeats each one if the server that took it
+// begins a new life: a restart or a failover may have undone it.
+type Journal[T any] struct {
+	backend backend.Backend
+	mortal  backend.Mortal // nil if its servers never go back
+	keep    time.Duration
+	repeat  func(ctx context.Context, keys []string, details []T) []error
+	tasks   *task.Group
+
+	mu       sync.Mutex
+	notes    map[string]*list.Element
+	byAge    list.List // of *note[T], oldest first
+	lives    map[uint64]*life
+	watching bool
+}
+
+type note[T any] struct {
+	key    string
+	detail T
+	life   uint64
+	at     time.Time
+}
+
+// A life is the notes of one life of one server.
+type life struct {
+	notes   int
+	witness string // one of their keys: reading it shows the life of whoever has it now
+}
+
+// NewJournal returns a Journal that keeps a delete for so long. It must be closed.
+func NewJournal[T any](b backend.Backend, keep time.Duration, repeat func(context.Context, []string, []T) []error) *Journal[T] {
+	j := &Journal[T]{backend: b, keep: keep, repeat: repeat, tasks: task.NewGroup()}
+	j.mortal, _ = b.(backend.Mortal)
+	j.notes, j.lives = map[string]*list.Element{}, map[uint64]*life{}
+	return j
+}
+
+// Close stops the repeating.
+func (j *Journal[T]) Close() { j.tasks.Stop() }
+
+// Life is to be asked before a delete is sent. Afterwards, another request may
+// already have met the server's successor.
+func (j *Journal[T]) Life(key string) uint64 {
+	if j.mortal == nil {
+		return 0
+	}
+	return j.mortal.Life(key)
+}
+
+// Add notes a delete, with what Life said before it.
+func (j *Journal[T]) Add(key string, before uint64, detail T) {
+	if before == 0 {
+		before = j.Life(key) // it was the first request
+	}
+	if before == 0 {
+		return
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if old := j.notes[key]; old != nil {
+		j.remove(old)
+	} else if len(j.notes) == JournalSize {
+		j.remove(j.byAge.Front())
+	}
+	n := &note[T]{key: key, detail: detail, at: time.Now()}
+	j.notes[key] = j.byAge.PushBack(n)
+	j.enrol(n, before)
+	if !j.watching {
+		j.watching = j.tasks.Go(j.watch)
+	}
+}
+
+func (j *Journal[T]) enrol(n *note[T], id uint64) {
+	if j.lives[id] == nil {
+		j.lives[id] = &life{}
+	}
+	n.life, j.lives[id].witness = id, n.key
+	j.lives[id].notes++
+}
+
+func (j *Journal[T]) withdraw(n *note[T]) {
+	l := j.lives[n.life]
+	l.notes--
+	if l.notes == 0 {
+		delete(j.lives, n.life)
+	}
+}
+
+func (j *Journal[T]) remove(e *list.Element) {
+	n := j.byAge.Remove(e).(*note[T])
+	delete(j.notes, n.key)
+	j.withdraw(n)
+}
+
+// watch runs while anything is kept.
+func (j *Journal[T]) watch() {
+	for ctx := j.tasks.Context(); task.Sleep(ctx, checkLifeEvery); {
+		ids, witnesses := j.currentLives()
+		if ids == nil {
+			return
+		}
+		results := make([]backend.Result, len(ids))
+		j.backend.Get(ctx, witnesses, results)
+		for i, r := range results {
+			switch {
+			case errors.Is(r.Err, backend.ErrClosed):
+				return
+			case r.Err == nil && r.Life != 0 && r.Life != ids[i]:
+				for notes := range slices.Chunk(j.notesOf(ids[i]), repeatBatch) {
+					j.repeatIn(ctx, notes, r.Life)
+				}
+			}
+		}
+	}
+}
+
+// currentLives drops the notes that are too old, and returns the lives of the rest.
+func (j *Journal[T]) currentLives() (ids []uint64, witnesses []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for e := j.byAge.Front(); e != nil && time.Since(e.Value.(*note[T]).at) > j.keep; e = j.byAge.Front() {
+		j.remove(e)
+	}
+	for id, l := range j.lives {
+		ids, witnesses = append(ids, id), append(witnesses, l.witness)
+	}
+	j.watching = ids != nil
+	return ids, witnesses
+}
+
+// notesOf returns the newest first, since those are the likeliest to be lost.
+func (j *Journal[T]) notesOf(id uint64) (notes []*note[T]) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for e := j.byAge.Back(); e != nil; e = e.Prev() {
+		if n := e.Value.(*note[T]); n.life == id {
+			notes = append(notes, n)
+		}
+	}
+	return notes
+}
+
+// repeatIn repeats notes, and moves them to the new life, which may be lost too.
+// Those that fail stay behind, and so are tried again.
+func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uint64) {
+	keys, details := make([]string, len(notes)), make([]T, len(notes))
+	for i, n := range notes {
+		keys[i], details[i] = n.key, n.detail
+	}
+	errs := j.repeat(ctx, keys, details)
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for i, n := range notes {
+		if e := j.notes[n.key]; errs[i] == nil && e != nil && e.Value == n {
+			j.withdraw(n)
+			j.enrol(n, newLife)
+		}
+	}
+}
