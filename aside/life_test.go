@@ -1,0 +1,94 @@
+package aside_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+)
+
+// mortal is a server that can restart from a snapshot.
+type mortal struct {
+	backend.Backend
+	restarts atomic.Uint64
+	written  sync.Map
+}
+
+func (m *mortal) Life(string) uint64 { return 1 + m.restarts.Load() }
+
+func (m *mortal) Get(ctx context.Context, keys []string, results []backend.Result) {
+	m.Backend.Get(ctx, keys, results)
+	for i, key := range keys {
+		results[i].Life = m.Life(key)
+	}
+}
+
+func (m *mortal) Apply(ctx context.Context, ops []backend.Op) []error {
+	for _, op := range ops {
+		m.written.Store(op.Key, nil)
+	}
+	return m.Backend.Apply(ctx, ops)
+}
+
+// snapshot returns a function that restarts the server with what it holds now.
+func (m *mortal) snapshot(t *testing.T) (restart func()) {
+	saved := map[string]backend.Result{}
+	for key := range m.written.Range {
+		saved[key.(string)] = stored(t, m.Backend, key.(string))
+	}
+	return func() {
+		for key := range m.written.Range {
+			old := saved[key.(string)]
+			check(t, m.Backend.Apply(t.Context(), []backend.Op{{Key: key.(string), Value: old.Value, Delete: !old.Found}})[0])
+		}
+		m.restarts.Add(1)
+	}
+}
+
+func TestNoCacheEntryOrTagReturnsWithASnapshot(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, server := &database{}, &mortal{Backend: s.Open()}
+		c := cacheOn(t, s, server, options{Tags: tagAll})
+		for key, invalidate := range invalidations {
+			db.wantRow(t, c, key, key)
+			restart := server.snapshot(t)
+			db.set(key, "new")
+			check(t, invalidate(t.Context(), c, key))
+			restart()
+			db.wantRow(t, c, key, "new")
+			equal(t, "cached in the new life", db.cached(t, c, key), true)
+		}
+	})
+}
+
+func TestRevocationsAreRepeatedAfterEachRestart(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		ctx, server := t.Context(), &mortal{Backend: s.Open()}
+		st := storeOn(t, s, server, storeOptions{Tags: func(key string, _ int) []string { return []string{key} }})
+		for _, key := range []string{"deleted", "tagged", "taken", "renamed", "kept", "set again"} {
+			check(t, st.Set(ctx, key, 1))
+		}
+		check(t, st.Delete(ctx, "set again"))
+		time.Sleep(time.Microsecond)
+		check(t, st.Set(ctx, "set again", 2))
+		restart := server.snapshot(t)
+		check(t, st.Delete(ctx, "deleted"))
+		check(t, st.DeleteTag(ctx, "tagged"))
+		check(t, errOf(st.Take(ctx, "taken")))
+		check(t, st.Rename(ctx, "renamed", "new name"))
+
+		for range 2 {
+			restart()
+			time.Sleep(time.Second)
+			for _, key := range []string{"deleted", "tagged", "taken", "renamed"} {
+				is(t, errOf(st.Get(ctx, key)), aside.ErrNotFound)
+			}
+			wantStored(t, st, "kept", 1)
+			wantStored(t, st, "set again", 2)
+		}
+	})
+}
