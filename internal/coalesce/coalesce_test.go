@@ -90,7 +90,7 @@ func TestAQuietShardFreesItsLanesAndStillWorks(t *testing.T) {
 			time.Sleep(2 * idleTime)
 			shard := m.shards[0]
 			shard.mu.Lock()
-			if lanes := len(shard.reads.lanes); err != nil || lanes > 0 {
+			if lanes := len(shard.prompt.reads.lanes); err != nil || lanes > 0 {
 				t.Errorf("%v, and %d lanes", err, lanes)
 			}
 			shard.mu.Unlock()

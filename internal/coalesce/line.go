@@ -4,7 +4,6 @@ import (
 	"context"
 	"runtime"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
@@ -21,59 +20,26 @@ const (
 	laneSpacing = 64 * time.Microsecond
 )
 
-// A batch takes requests until a lane sends it, and never after: a reply that
-// is already on its way may be older than the request.
-type batch[In, Out any] struct {
-	line  *line[In, Out]
-	in    []In
-	out   []Out
-	bytes int
-	born  uint64 // the shard's tick
-
-	err      error // if set, out is not to be read
-	finished atomic.Bool
-	done     chan struct{}
-}
-
-type ticket[In, Out any] struct {
-	batch *batch[In, Out]
-	index int
-}
-
-func (b *batch[In, Out]) wait(ctx context.Context) error {
-	if b.finished.Load() {
-		return b.err
-	}
-	ended := ctx.Done()
-	if ended == nil {
-		<-b.done
-		return b.err
-	}
-	select {
-	case <-b.done:
-		return b.err
-	case <-ended:
-		return ctx.Err()
-	}
-}
-
-func (b *batch[In, Out]) finish(err error) {
-	b.err = err
-	b.finished.Store(true)
-	close(b.done)
-}
-
 // A lane is a goroutine that sends one batch at a time.
 type lane[In, Out any] struct {
 	wake    chan struct{}
 	sending *batch[In, Out] // nil once that is answered or abandoned
 }
 
+// A job is what a line does: reading or writing.
+type job[In, Out any] struct {
+	send    func(context.Context, []In, []Out)
+	failure func(error) Out
+	errorOf func(Out) error
+	writes  bool // so its answer matters even when it is late
+}
+
 // A line is a queue of batches and the lanes that serve it. The shard's mutex
 // guards it.
 type line[In, Out any] struct {
+	job[In, Out]
 	shard    *Shard
-	send     func(context.Context, []In, []Out)
+	class    *class
 	maxLanes int
 	maxBatch int
 
@@ -84,6 +50,8 @@ type line[In, Out any] struct {
 
 	// roundTrip follows the quickest replies, which have not queued anywhere.
 	roundTrip time.Duration
+
+	sends, successes uint64 // patient batches so far
 }
 
 func (l *line[In, Out]) busyLanes() int { return len(l.lanes) - len(l.idle) }
@@ -91,7 +59,7 @@ func (l *line[In, Out]) busyLanes() int { return len(l.lanes) - len(l.idle) }
 // allowedLanes is all of them if the next batch cannot grow, or if those in use
 // seem stuck.
 func (l *line[In, Out]) allowedLanes() int {
-	if len(l.queue) > 1 || l.maxBatch == 1 || l.shard.tick > l.shard.answered+1 {
+	if len(l.queue) > 1 || l.maxBatch == 1 || l.shard.tick > l.class.answered+1 {
 		return l.maxLanes
 	}
 	return nearLanes + int(l.roundTrip/laneSpacing)
@@ -117,6 +85,7 @@ func (l *line[In, Out]) join(request In, size int) (ticket[In, Out], error) {
 	}
 	b.in = append(b.in, request)
 	b.bytes += size
+	b.sendsBefore = l.sends
 	return ticket[In, Out]{b, len(b.in) - 1}, nil
 }
 
@@ -172,33 +141,61 @@ func (l *line[In, Out]) worthYielding() bool {
 	return l.lastSize > 1 || l.busyLanes() > 1
 }
 
-// sendNext releases the mutex while it waits for the server.
-func (l *line[In, Out]) sendNext(n *lane[In, Out]) {
-	s, b := l.shard, l.queue[0]
+func (l *line[In, Out]) dequeue() *batch[In, Out] {
+	b := l.queue[0]
 	l.queue[0] = nil
 	if len(l.queue) == 1 {
 		l.queue = l.queue[:0]
 	} else {
 		l.queue = l.queue[1:]
 	}
+	return b
+}
+
+// sendNext releases the mutex while it waits for the server.
+func (l *line[In, Out]) sendNext(n *lane[In, Out]) {
+	s, b := l.shard, l.dequeue()
 	l.lastSize, n.sending = len(b.in), b
-	ctx := s.ctx
 	l.addLane()
-	s.mu.Unlock()
 
-	b.out = make([]Out, len(b.in))
-	sent := time.Now()
-	l.send(ctx, b.in, b.out)
-	took := time.Since(sent)
+	var took time.Duration
+	if l.class.patient {
+		took = l.sendPatiently(b)
+	} else {
+		took = l.sendPromptly(b)
+	}
 
-	s.mu.Lock()
 	l.roundTrip = min(took, l.roundTrip+l.roundTrip/32+time.Microsecond)
-	if n.sending != nil {
-		n.sending, s.answered = nil, s.tick
+	switch {
+	case n.sending != nil:
+		n.sending, l.class.answered = nil, s.tick
 		s.mu.Unlock()
 		b.finish(nil)
 		s.mu.Lock()
+	case b.late != nil:
+		close(b.late)
 	}
+}
+
+// sendPromptly fills b.out. A stall ends the context of reads, but not of writes,
+// whose outcome can still be asked for.
+func (l *line[In, Out]) sendPromptly(b *batch[In, Out]) (took time.Duration) {
+	ctx := l.shard.ctx
+	if l.writes {
+		ctx = l.shard.mux.tasks.Context()
+	}
+	b.out, took = l.call(ctx, b.in)
+	return took
+}
+
+// call releases the mutex while the server works.
+func (l *line[In, Out]) call(ctx context.Context, in []In) (out []Out, took time.Duration) {
+	l.shard.mu.Unlock()
+	defer l.shard.mu.Lock()
+	out = make([]Out, len(in))
+	sent := time.Now()
+	l.send(ctx, in, out)
+	return out, time.Since(sent)
 }
 
 // oldest returns the tick of the batch that has waited longest.
@@ -222,6 +219,9 @@ func (l *line[In, Out]) abandon(unsent, sent error) {
 	}
 	for _, n := range l.lanes {
 		if n.sending != nil {
+			if l.writes && !l.shard.closed {
+				n.sending.late = make(chan struct{})
+			}
 			n.sending.finish(sent)
 			n.sending = nil
 		}

@@ -20,7 +20,7 @@ import (
 const DefaultTimeout = 250 * time.Millisecond
 
 // Server does the I/O of one shard, a batch at a time. The context ends when
-// nobody waits for the batch any longer.
+// nobody can want the answer any longer, and is [backend.Patient] if the batch is.
 type Server interface {
 	Read(ctx context.Context, keys []string, results []backend.Result)
 	Write(ctx context.Context, ops []backend.Op, errs []error)
@@ -51,21 +51,22 @@ func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
 
 // Get implements [backend.Backend].
 func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) {
+	patient := backend.Patient(ctx)
 	exchange(ctx, keys, results, func(key string) (*line[string, backend.Result], int, error) {
-		shard := m.route(key)
+		c := m.route(key).class(patient)
 		if size := m.large.size(key); size > 0 {
-			return &shard.bulk, size, nil
+			return &c.bulk, size, nil
 		}
-		return &shard.reads, 0, nil
-	}, func(err error) backend.Result { return backend.Result{Err: err} })
+		return &c.reads, 0, nil
+	})
 }
 
 // Apply implements [backend.Backend].
 func (m *Mux) Apply(ctx context.Context, ops []backend.Op) []error {
-	errs := make([]error, len(ops))
+	errs, patient := make([]error, len(ops)), backend.Patient(ctx)
 	exchange(ctx, ops, errs, func(op backend.Op) (*line[backend.Op, error], int, error) {
-		return &m.route(op.Key).writes, len(op.Value), op.Validate()
-	}, func(err error) error { return err })
+		return &m.route(op.Key).class(patient).writes, len(op.Value), op.Validate()
+	})
 	return errs
 }
 
@@ -97,7 +98,7 @@ func (m *Mux) Close() error {
 
 // exchange puts each request on the line that pick names, and gathers the replies.
 func exchange[In, Out any](ctx context.Context, in []In, out []Out,
-	pick func(In) (l *line[In, Out], size int, err error), failure func(error) Out,
+	pick func(In) (l *line[In, Out], size int, err error),
 ) {
 	var few [4]ticket[In, Out]
 	tickets := few[:0]
@@ -115,7 +116,7 @@ func exchange[In, Out any](ctx context.Context, in []In, out []Out,
 			t, err = l.join(request, size)
 		}
 		if err != nil {
-			out[i] = failure(err)
+			out[i] = l.failure(err)
 		}
 		tickets = append(tickets, t)
 	}
@@ -127,13 +128,8 @@ func exchange[In, Out any](ctx context.Context, in []In, out []Out,
 		}
 	}
 	for i, t := range tickets {
-		if t.batch == nil {
-			continue
-		}
-		if err := t.batch.wait(ctx); err != nil {
-			out[i] = failure(err)
-		} else {
-			out[i] = t.batch.out[t.index]
+		if t.batch != nil {
+			out[i] = t.wait(ctx)
 		}
 	}
 }

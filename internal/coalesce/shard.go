@@ -25,39 +25,72 @@ const (
 	nothingWaits    = math.MaxUint64
 )
 
-// Limits bounds the connections that a shard uses, and its batches of writes.
+var errClosedUnanswered = errors.New("the backend was closed before the server answered")
+
+// Limits bounds a shard's lanes and its batches of writes. Patient requests get as
+// many lanes again.
 type Limits struct{ ReadLanes, WriteLanes, WriteBatch int }
+
+// A class is the lines of the requests that are [backend.Patient], or of the others.
+// The two share no batch and no lane.
+type class struct {
+	patient  bool
+	reads    line[string, backend.Result]
+	bulk     line[string, backend.Result] // reads of large values
+	writes   line[backend.Op, error]
+	answered uint64 // the tick of the last reply
+}
+
+func (c *class) oldest() uint64 { return min(c.reads.oldest(), c.bulk.oldest(), c.writes.oldest()) }
+
+func (c *class) abandon(unsent, sent error) {
+	c.reads.abandon(unsent, unsent)
+	c.bulk.abandon(unsent, unsent)
+	c.writes.abandon(unsent, sent)
+}
+
+func (c *class) retireIdle() {
+	c.reads.retireIdle()
+	c.bulk.retireIdle()
+	c.writes.retireIdle()
+}
 
 // Shard is the traffic to one server.
 type Shard struct {
 	mux  *Mux
 	name string
 
-	mu     sync.Mutex
-	reads  line[string, backend.Result]
-	bulk   line[string, backend.Result] // reads of large values
-	writes line[backend.Op, error]
-	closed bool
+	mu      sync.Mutex
+	prompt  class
+	patient class
+	closed  bool
 
-	ctx    context.Context // of the batches since the last stall
+	ctx    context.Context // of the prompt reads since the last stall
 	cancel context.CancelFunc
 
 	reaper   *time.Timer
 	watchdog *time.Timer // nil while nothing waits
 	tick     uint64
-	answered uint64 // the tick of the last reply
 }
 
 // NewShard adds a server to m.
 func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
-	s := &Shard{mux: m, name: name}
-	read := func(ctx context.Context, keys []string, results []backend.Result) {
-		server.Read(ctx, keys, results)
-		m.large.learn(keys, results)
+	s := &Shard{mux: m, name: name, patient: class{patient: true}}
+	read := job[string, backend.Result]{
+		send: func(ctx context.Context, keys []string, results []backend.Result) {
+			server.Read(ctx, keys, results)
+			m.large.learn(keys, results)
+		},
+		failure: func(err error) backend.Result { return backend.Result{Err: err} },
+		errorOf: func(result backend.Result) error { return result.Err },
 	}
-	s.reads = line[string, backend.Result]{shard: s, send: read, maxLanes: limits.ReadLanes, maxBatch: MaxBatch}
-	s.bulk = line[string, backend.Result]{shard: s, send: read, maxLanes: max(1, limits.ReadLanes/4), maxBatch: MaxBatch}
-	s.writes = line[backend.Op, error]{shard: s, send: server.Write, maxLanes: limits.WriteLanes, maxBatch: limits.WriteBatch}
+	same := func(err error) error { return err }
+	write := job[backend.Op, error]{send: server.Write, failure: same, errorOf: same, writes: true}
+	for _, c := range []*class{&s.prompt, &s.patient} {
+		c.reads = line[string, backend.Result]{job: read, shard: s, class: c, maxLanes: limits.ReadLanes, maxBatch: MaxBatch}
+		c.bulk = line[string, backend.Result]{job: read, shard: s, class: c, maxLanes: max(1, limits.ReadLanes/4), maxBatch: MaxBatch}
+		c.writes = line[backend.Op, error]{job: write, shard: s, class: c, maxLanes: limits.WriteLanes, maxBatch: limits.WriteBatch}
+	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.reaper = time.AfterFunc(idleTime, s.retireLanes)
 
@@ -68,13 +101,20 @@ func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 	return s
 }
 
+func (s *Shard) class(patient bool) *class {
+	if patient {
+		return &s.patient
+	}
+	return &s.prompt
+}
+
 func (s *Shard) startWatchdog() {
 	if s.watchdog == nil {
 		s.watchdog = time.AfterFunc(s.mux.timeout/ticksPerTimeout, s.checkProgress)
 	}
 }
 
-// checkProgress fails all that waits once the server has answered nothing for
+// checkProgress fails the prompt requests once the server has answered none for
 // the timeout. A long queue in front of a server that answers is no outage.
 // It counts ticks, not time, and each tick queues for the CPU as the lanes do,
 // so a paused or overloaded process does not blame the server either.
@@ -84,17 +124,20 @@ func (s *Shard) checkProgress() {
 	defer s.mu.Unlock()
 	s.tick++
 	s.watchdog = nil
-	oldest := min(s.reads.oldest(), s.bulk.oldest(), s.writes.oldest())
-	switch {
-	case s.closed:
-	case oldest == nothingWaits:
-		s.reaper.Reset(idleTime)
-	case s.tick-max(oldest, s.answered) < ticksPerTimeout:
-		s.startWatchdog()
-	default:
+	if s.closed {
+		return
+	}
+	oldest := s.prompt.oldest()
+	if oldest != nothingWaits && s.tick-max(oldest, s.prompt.answered) >= ticksPerTimeout {
 		err := fmt.Errorf("%s did not answer within %v", s.name, s.mux.timeout)
-		s.abandon(err, err)
+		s.cancel()
+		s.prompt.abandon(err, err)
 		s.ctx, s.cancel = context.WithCancel(context.Background())
+	}
+	if min(s.prompt.oldest(), s.patient.oldest()) == nothingWaits {
+		s.reaper.Reset(idleTime)
+	} else {
+		s.startWatchdog()
 	}
 }
 
@@ -103,17 +146,9 @@ func (s *Shard) retireLanes() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watchdog == nil {
-		s.reads.retireIdle()
-		s.bulk.retireIdle()
-		s.writes.retireIdle()
+		s.prompt.retireIdle()
+		s.patient.retireIdle()
 	}
-}
-
-func (s *Shard) abandon(unsent, sent error) {
-	s.cancel()
-	s.reads.abandon(unsent, unsent)
-	s.bulk.abandon(unsent, unsent)
-	s.writes.abandon(unsent, sent)
 }
 
 func (s *Shard) close() {
@@ -124,5 +159,7 @@ func (s *Shard) close() {
 	if s.watchdog != nil {
 		s.watchdog.Stop()
 	}
-	s.abandon(backend.ErrClosed, errors.New("the backend was closed before the server answered"))
+	s.cancel()
+	s.prompt.abandon(backend.ErrClosed, errClosedUnanswered)
+	s.patient.abandon(backend.ErrClosed, errClosedUnanswered)
 }
