@@ -17,8 +17,12 @@ jobs:
       # Tests that stop or reconfigure a server start their own from PATH.
       - run: |
           sudo apt-get update
-          sudo apt-get install -y redis-server memcached
+          sudo apt-get install -y redis-server memcached nutcracker
           sudo systemctl stop redis-server memcached
+      - uses: mamba-org/setup-micromamba@v2
+      - run: |
+          micromamba create -y -q -p "$RUNNER_TEMP/redis6" -c conda-forge redis-server=6.2
+          echo "BESTBY_REDIS6_SERVER=$RUNNER_TEMP/redis6/bin/redis-server" >>"$GITHUB_ENV"
       - run: docker compose up --detach --wait
       - run: go vet work
       - run: go test -race work
