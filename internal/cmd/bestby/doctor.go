@@ -33,6 +33,10 @@ type checkup struct {
 	stats map[string]string
 }
 
+func newCheckup(server string) *checkup {
+	return &checkup{Server: printable(server), stats: map[string]string{}}
+}
+
 func doctor(ctx context.Context, c *call) error {
 	namespace := c.String("namespace", "bb", "check the permissions for keys in this `namespace`")
 	s, _, err := c.parseWithURL()
@@ -44,9 +48,6 @@ func doctor(ctx context.Context, c *call) error {
 		return failure{err, exitUsage}
 	}
 	defer s.close()
-	if err := s.connect(ctx); err != nil {
-		return err
-	}
 	examine := examineRedis
 	if s.memcached {
 		examine = examineMemcached
@@ -97,6 +98,24 @@ func (u *checkup) checkMemory(used, limit int64, evicts bool, setting string) {
 		level = warning
 	}
 	u.add("memory", fmt.Sprintf("%s of %s used", byteSize(used), byteSize(limit)), used >= limit/10*9, level, "raise "+setting+", or shorten lifetimes")
+}
+
+func (u *checkup) checkConnections(open, limit, refused int64, setting string) {
+	if limit == 0 {
+		return // the server does not tell
+	}
+	nearLimit := open*5 >= limit*4
+	u.add("connections", fmt.Sprintf("%d of %d open, and %d refused so far", open, limit, refused), nearLimit || refused > 0, warning,
+		connectionsFix(setting))
+}
+
+// addFull is for a server that has turned doctor itself away.
+func (u *checkup) addFull(setting string) {
+	u.add("connections", "the server is at its limit, and refuses new ones", true, problem, connectionsFix(setting))
+}
+
+func connectionsFix(setting string) string {
+	return "raise " + setting + ", or shrink the clients' pools; a process with no connection cannot invalidate"
 }
 
 func (u *checkup) checkTraffic(evicted, expired, hits, misses int64) {

@@ -2,44 +2,70 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/bestby-go/bestby/internal/keys"
 )
 
-func examineMemcached(ctx context.Context, s *server, _ keys.Space) (checkups []*checkup, err error) {
+func examineMemcached(ctx context.Context, s *server, space keys.Space) (checkups []*checkup, err error) {
 	for _, addr := range s.addrs {
+		u := newCheckup(addr)
 		asked := time.Now()
-		u := &checkup{Server: printable(addr), stats: map[string]string{}}
-		for prefix, command := range map[string]string{"": "stats", "setting ": "stats settings"} {
-			lines, err := s.askMemcached(ctx, addr, command)
-			if err != nil {
-				return nil, err
-			}
-			for _, line := range lines {
-				name, value, _ := strings.Cut(strings.TrimPrefix(line, "STAT "), " ")
-				u.stats[prefix+name] = printable(value)
-			}
-		}
-
-		evicts, itemLimit := u.stats["setting evictions"] != "off", u.number("setting item_size_max")
-		u.checkMemory(u.number("bytes"), u.number("limit_maxbytes"), evicts, "-m")
-		if evicts {
-			u.add("eviction policy", "when full, it drops any key: right for a Cache, but a Store can lose sessions", true, warning,
-				"keep Stores on a server with room to spare, or one started with -M")
-		} else {
-			u.add("eviction policy", "-M: when full, it refuses writes: a Cache stops filling, and a Store refuses new sessions", true, warning,
-				"keep it for a Store; for a server with only Caches, remove -M")
-		}
-		u.checkTraffic(u.number("evictions"), u.number("reclaimed")+u.number("crawler_reclaimed")+u.number("get_expired"), u.number("get_hits"), u.number("get_misses"))
-		u.checkClock(time.Unix(u.number("time"), 0), asked, time.Now(), 2*time.Second)
-		u.add("item limit", byteSize(itemLimit)+": a larger value is not cached, and a Store refuses it", itemLimit < 1<<20, warning, "raise -I")
-		u.add("CAS", "enabled: "+u.stats["setting cas_enabled"], u.stats["setting cas_enabled"] == "no", problem, "remove -C; without CAS nothing can be cached")
-		if file := u.stats["setting memory_file"]; file != "" && file != "(null)" {
-			u.add("snapshots", "it restarts from "+file+", so keys deleted while it was down come back", true, warning, "remove -e")
+		ending, err := u.readStats(ctx, s, addr)
+		switch {
+		case ending == "END":
+			u.checkStats(asked)
+		case strings.Contains(ending, "Too many open connections"):
+			u.addFull("-c")
+		case s.answersGet(ctx, addr, space.Probe(0)):
+			u.add("proxy", "it answers get but not stats, as twemproxy does, so the servers behind it were not checked", true, warning,
+				"run doctor on each of them, and never let the proxy move keys to another server (auto_eject_hosts: false)")
+		case err != nil:
+			return nil, err
+		default:
+			return nil, fmt.Errorf("%s: it does not answer like memcached", addr)
 		}
 		checkups = append(checkups, u)
 	}
 	return checkups, nil
+}
+
+// readStats returns the last line that the server sent, which is END if it told all.
+func (u *checkup) readStats(ctx context.Context, s *server, addr string) (ending string, err error) {
+	for prefix, command := range map[string]string{"": "stats", "setting ": "stats settings"} {
+		lines, err := s.askMemcached(ctx, addr, command)
+		if err != nil {
+			return "", err
+		}
+		if ending = lines[len(lines)-1]; ending != "END" {
+			break
+		}
+		for _, line := range lines {
+			name, value, _ := strings.Cut(strings.TrimPrefix(line, "STAT "), " ")
+			u.stats[prefix+name] = printable(value)
+		}
+	}
+	return ending, nil
+}
+
+func (u *checkup) checkStats(asked time.Time) {
+	evicts, itemLimit := u.stats["setting evictions"] != "off", u.number("setting item_size_max")
+	u.checkMemory(u.number("bytes"), u.number("limit_maxbytes"), evicts, "-m")
+	if evicts {
+		u.add("eviction policy", "when full, it drops any key: right for a Cache, but a Store can lose sessions", true, warning,
+			"keep Stores on a server with room to spare, or one started with -M")
+	} else {
+		u.add("eviction policy", "-M: when full, it refuses writes: a Cache stops filling, and a Store refuses new sessions", true, warning,
+			"keep it for a Store; for a server with only Caches, remove -M")
+	}
+	u.checkTraffic(u.number("evictions"), u.number("reclaimed")+u.number("crawler_reclaimed")+u.number("get_expired"), u.number("get_hits"), u.number("get_misses"))
+	u.checkConnections(u.number("curr_connections"), u.number("max_connections"), u.number("rejected_connections")+u.number("listen_disabled_num"), "-c")
+	u.checkClock(time.Unix(u.number("time"), 0), asked, time.Now(), 2*time.Second)
+	u.add("item limit", byteSize(itemLimit)+": a larger value is not cached, and a Store refuses it", itemLimit < 1<<20, warning, "raise -I")
+	u.add("CAS", "enabled: "+u.stats["setting cas_enabled"], u.stats["setting cas_enabled"] == "no", problem, "remove -C; without CAS nothing can be cached")
+	if file := u.stats["setting memory_file"]; file != "" && file != "(null)" {
+		u.add("snapshots", "it restarts from "+file+", so keys deleted while it was down come back", true, warning, "remove -e")
+	}
 }

@@ -151,10 +151,10 @@ func TestDoctorOnRedis(t *testing.T) {
 		}
 	}
 	bestby(t, exitProblem, words("doctor", limited, "--namespace", "other"), "missing: ~other:* +evalsha &other:*")
-	for want, last := range map[string]string{"ok permissions": "+echo", "missing: +echo": "-echo"} {
+	for want, last := range map[string]string{"ok permissions": "+info", "missing: +info": "-info"} {
 		server.Do("acl", "setuser", "app", "&bb:*", "-@all", "+get", "+mget", "+set", "+del", "+getrange", "+exists", "+strlen",
 			"+eval", "+evalsha", "+publish", "+subscribe", "+ping", last)
-		bestby(t, map[string]int{"-echo": exitProblem}[last], words("doctor", limited), want)
+		bestby(t, map[string]int{"-info": exitProblem}[last], words("doctor", limited), want)
 	}
 	server.Do("config", "set", "maxmemory", "1", "maxmemory-policy", "noeviction")
 	bestby(t, exitProblem, words("doctor", url), "problem memory")
@@ -197,7 +197,7 @@ func TestEachCommandThroughSentinelAndOnACluster(t *testing.T) {
 		cluster.Primaries[i].Do("set", key, "v")
 	}
 	url = "redis://" + cluster.Addrs()[0]
-	bestby(t, 0, words("doctor", url), cluster.Addrs()...)
+	bestby(t, 0, words("doctor", url), append(cluster.Addrs(), "warning cluster mode on, with 3 primaries", "NewClusterClient")...)
 	bestby(t, 0, words("sweep", url, "--match", "*", "--set-ttl", "hot", "--delete-expired", "--apply"), "3 keys were given")
 	bestby(t, exitProblem, words("inspect", url, "a", "--value"), `value "v"`, "server lifetime 9m")
 }

@@ -51,7 +51,7 @@ func (s *server) connect(ctx context.Context) error {
 	}
 	s.redis = redis.NewUniversalClient(o)
 	info, err := s.redis.Info(ctx).Result()
-	if redis.IsPermissionError(err) {
+	if redis.IsPermissionError(err) || isUnknownCommand(err) {
 		err = nil
 		if s.redis.ClusterSlots(ctx).Err() == nil {
 			info = "cluster_enabled:1"
@@ -68,6 +68,11 @@ func (s *server) connect(ctx context.Context) error {
 		s.redis = redis.NewClusterClient(o.Cluster())
 	}
 	return nil
+}
+
+// isUnknownCommand knows the words of Redis and of Envoy.
+func isUnknownCommand(err error) bool {
+	return redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "unsupported command")
 }
 
 func (s *server) close() {
@@ -126,13 +131,17 @@ func (s *server) primaries(ctx context.Context) (nodes []node, err error) {
 	return nodes, err
 }
 
+func (s *server) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: timeout}
+	if s.tls == nil {
+		return dialer.DialContext(ctx, network, addr)
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, network, addr)
+}
+
 // dialMemcached logs in only if the server asks: any other would store the password.
 func (s *server) dialMemcached(ctx context.Context, network, addr string) (conn net.Conn, err error) {
-	if dialer := (&net.Dialer{Timeout: timeout}); s.tls == nil {
-		conn, err = dialer.DialContext(ctx, network, addr)
-	} else {
-		conn, err = (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, network, addr)
-	}
+	conn, err = s.dial(ctx, network, addr)
 	if err != nil || s.password == "" {
 		return conn, err
 	}
