@@ -34,27 +34,6 @@ func TestAWriteWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	})
 }
 
-func TestARepeatedReplyIsNotTakenForAnotherKeys(t *testing.T) {
-	backends.EachServer(t, func(t *testing.T, site *backends.Site) {
-		b, relay := site.OpenRelayed(backends.Patient)
-		keys := []string{site.Namespace + "a", site.Namespace + "b", site.Namespace + "c", site.Namespace + "d"}
-		for _, key := range keys {
-			b.Apply(t.Context(), []backend.Op{{Key: key, Value: []byte(key), TTL: time.Minute}})
-		}
-		for _, size := range []int{1, 2} {
-			results := make([]backend.Result, size)
-			b.Get(t.Context(), keys[size:2*size], results)
-			relay.DuplicateReply()
-			b.Get(t.Context(), keys[:size], results)
-			for i, result := range results {
-				if string(result.Value) != keys[i] {
-					t.Errorf("%s in a batch of %d: got %q, %v", keys[i], size, result.Value, result.Err)
-				}
-			}
-		}
-	})
-}
-
 func TestManyCallersShareRequestsAndChurnNoConnections(t *testing.T) {
 	backends.EachServer(t, func(t *testing.T, site *backends.Site) {
 		const callers, each = 256, 20

@@ -17,9 +17,16 @@ import (
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-// connections is what the lanes to one server use at most. Writes cannot be
-// batched, so they get half.
-const connections = 4 * coalesce.ReadLanes
+const (
+	// defaultConnections lets 100 processes fit in a server's default of 1,024.
+	defaultConnections = 8
+	minConnections     = 3
+	maxConnections     = 64
+
+	// defaultClientTimeout outlasts a stall of two seconds on a slow network. It is
+	// also how long a dead connection stays in use, so it is no longer than that needs.
+	defaultClientTimeout = 3 * time.Second
+)
 
 // Backend implements [backend.Backend].
 type Backend struct{ *mux }
@@ -36,8 +43,8 @@ type settings struct {
 	selector memcache.ServerSelector
 }
 
-// WithTimeout sets how long a server may answer nothing before the requests
-// that wait for it fail. The default is 250 ms.
+// WithTimeout sets how long a server may answer nothing before a Cache turns
+// to its database. The default is 250 ms. A Store waits for the client's Timeout.
 func WithTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
 
 // WithSelector names the selector of a client that was made with your own, so
@@ -50,10 +57,11 @@ func WithSelector(selector memcache.ServerSelector) Option {
 // New returns a backend over client, which stays the application's to close.
 // It does no I/O, and so succeeds while the servers are down.
 //
-// The backend uses up to client.MaxIdleConns connections to a server, and at least
-// three. If that is unset, New raises it from 2 to 64, and likewise an unset
-// client.Timeout to that of [WithTimeout]. So call New before other goroutines use
-// the client.
+// The backend uses up to client.MaxIdleConns connections to a server, but no fewer
+// than 3 and no more than 64. New sets an unset MaxIdleConns to 8, and an unset
+// client.Timeout to 3 s or that of [WithTimeout], whichever is longer. It also wraps
+// client.DialContext, to replace connections that the server closed as idle. So call
+// New before other goroutines use the client.
 func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	if client == nil {
 		return nil, errors.New("memcached: the client is nil")
@@ -73,15 +81,17 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	}
 
 	if client.MaxIdleConns <= 0 {
-		client.MaxIdleConns = connections
+		client.MaxIdleConns = defaultConnections
 	}
-	if client.Timeout == 0 && s.timeout > memcache.DefaultTimeout {
-		client.Timeout = s.timeout
+	if client.Timeout == 0 {
+		client.Timeout = max(defaultClientTimeout, s.timeout)
 	}
-	budget := min(client.MaxIdleConns, connections)
-	limits := coalesce.Limits{ReadLanes: max(1, budget/4), WriteLanes: max(1, budget/2), WriteBatch: 1}
+	reopenIdleConnections(client)
+
+	connections := min(max(client.MaxIdleConns, minConnections), maxConnections)
+	limits := coalesce.Limits{ReadLanes: min(connections/2, coalesce.ReadLanes), WriteLanes: connections, WriteBatch: 1}
 	for i, name := range names {
-		shards[i] = coalesce.NewShard(m, name, server{client, m}, limits)
+		shards[i] = coalesce.NewShard(m, name, server{client: client, budget: newBudget(connections), reads: m}, limits)
 	}
 	return &Backend{m}, nil
 }

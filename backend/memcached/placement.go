@@ -33,7 +33,7 @@ func NewClient(addrs ...string) (*memcache.Client, error) {
 		r.addrs, r.seeds = append(r.addrs, a), append(r.seeds, xxhash.Sum64String(a.str))
 	}
 	client := memcache.NewFromSelector(r)
-	client.MaxIdleConns = connections
+	client.MaxIdleConns = defaultConnections
 	return client, nil
 }
 
@@ -91,21 +91,20 @@ func placement(client *memcache.Client, selector memcache.ServerSelector) (names
 	}
 
 	// gomemcache offers no way to ask a client for its selector.
-	hidden := reflect.ValueOf(client).Elem().FieldByName("selector")
-	if hidden.IsValid() && !hidden.IsNil() {
-		switch hidden = hidden.Elem(); hidden.Type() {
-		case reflect.TypeFor[*memcache.ServerList]():
-			names = serverNames(hidden)
+	hidden := field(reflect.ValueOf(client), "selector")
+	if names, ok := serverNames(hidden); ok {
+		switch indirect(hidden).Type() {
+		case reflect.TypeFor[memcache.ServerList]():
 			return names, func(key string) int {
 				if len(names) == 1 {
 					return 0
 				}
 				return int(crc32.ChecksumIEEE([]byte(key)) % uint32(len(names)))
 			}
-		case reflect.TypeFor[*rendezvous]():
+		case reflect.TypeFor[rendezvous]():
 			var r rendezvous
-			for _, name := range serverNames(hidden) {
-				names, r.seeds = append(names, name), append(r.seeds, xxhash.Sum64String(name))
+			for _, name := range names {
+				r.seeds = append(r.seeds, xxhash.Sum64String(name))
 			}
 			return names, r.pick
 		}
@@ -113,9 +112,38 @@ func placement(client *memcache.Client, selector memcache.ServerSelector) (names
 	return []string{"memcached"}, func(string) int { return 0 }
 }
 
-func serverNames(selector reflect.Value) (names []string) {
-	for _, addr := range selector.Elem().FieldByName("addrs").Seq2() {
-		names = append(names, addr.Elem().Elem().FieldByName("str").String())
+// serverNames reports false unless the selector's private fields are as expected.
+func serverNames(selector reflect.Value) (names []string, ok bool) {
+	addrs := field(selector, "addrs")
+	if addrs.Kind() != reflect.Slice {
+		return nil, false
 	}
-	return names
+	for _, addr := range addrs.Seq2() {
+		name := field(addr, "str")
+		if name.Kind() != reflect.String {
+			return nil, false
+		}
+		names = append(names, name.String())
+	}
+	return names, true
+}
+
+// field returns the zero Value unless v leads to a struct that has such a field.
+func field(v reflect.Value, name string) reflect.Value {
+	if v = indirect(v); v.Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	found, ok := v.Type().FieldByName(name)
+	if !ok {
+		return reflect.Value{}
+	}
+	value, _ := v.FieldByIndexErr(found.Index) // zero behind a nil pointer
+	return value
+}
+
+func indirect(v reflect.Value) reflect.Value {
+	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	return v
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -15,48 +16,49 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// casLifetime bounds the age of a CAS id. Ids start again when the server
-// restarts, so an old one could match a new item.
-const casLifetime = time.Second
+const (
+	// casLifetime bounds the age of a CAS id. Ids start again when the server
+	// restarts, so an old one could match a new item.
+	casLifetime = time.Second
 
-// errOutOfStep is for a connection that has had one reply too many, as from a
-// faulty proxy, and now answers each request with the reply to an earlier one.
-var errOutOfStep = errors.New("memcached: a reply holds a key that was not asked for")
+	// maxRelative is the longest expiry in seconds; a larger number is a Unix time.
+	maxRelative = 30 * day
+	day         = 24 * 60 * 60
+
+	// expired is a date in 1970, with which cas is a conditional delete. A negative
+	// expiry would do as well, but twemproxy refuses it.
+	expired = maxRelative + 1
+)
+
+var errOldCAS = errors.New("memcached: the CAS id is too old to trust")
 
 type server struct {
 	client *memcache.Client
+	budget budget
 	reads  backend.Backend // to batch the reads that writes need
 }
 
 func (s server) Read(ctx context.Context, keys []string, results []backend.Result) {
-	if s.dropIdleAfter(s.fetch(keys, results)) && ctx.Err() == nil {
-		_ = s.fetch(keys, results) // the results keep the error
-	}
-}
-
-func (s server) fetch(keys []string, results []backend.Result) error {
-	if len(keys) == 1 { // GetMulti would start a goroutine
-		item, err := s.client.Get(keys[0])
-		if item != nil && item.Key != keys[0] {
-			item, err = nil, errOutOfStep
-		}
-		results[0] = resultOf(item, err)
+	var items map[string]*memcache.Item
+	fetch := func() (err error) {
+		items, err = s.fetch(keys)
 		return err
 	}
-	items, err := s.client.GetMulti(keys)
+	err := s.call(ctx, fetch)
+	if isBroken(err) {
+		err = s.call(ctx, fetch)
+	}
 	for i, key := range keys {
 		results[i] = resultOf(items[key], err) // a partial reply does not say which keys failed
 	}
-	for _, key := range keys {
-		delete(items, key)
+}
+
+func (s server) fetch(keys []string) (map[string]*memcache.Item, error) {
+	if len(keys) > 1 {
+		return s.client.GetMulti(keys)
 	}
-	if len(items) > 0 {
-		err = errOutOfStep
-		for i := range results {
-			results[i] = backend.Result{Err: err}
-		}
-	}
-	return err
+	item, err := s.client.Get(keys[0]) // GetMulti would start a goroutine
+	return map[string]*memcache.Item{keys[0]: item}, err
 }
 
 func resultOf(item *memcache.Item, err error) backend.Result {
@@ -69,53 +71,59 @@ func resultOf(item *memcache.Item, err error) backend.Result {
 	return backend.Result{Err: err}
 }
 
-// dropIdleAfter reports whether err is a broken connection. After a restart every
-// idle one would fail once, so it closes them; the client stays usable.
-func (s server) dropIdleAfter(err error) (broken bool) {
-	broken = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, errOutOfStep)
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		broken = op.Op != "dial" && !op.Timeout()
-	}
-	if broken {
+// call makes one request. When its connection proves dead, the idle ones would each
+// fail once too, so it closes them; the client stays usable.
+func (s server) call(ctx context.Context, request func() error) error {
+	err := s.budget.spend(ctx, request)
+	if isBroken(err) || errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = s.client.Close()
 	}
-	return broken
+	return err
+}
+
+// isBroken reports whether err is from a connection that the other end closed.
+func isBroken(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Op != "dial" && !op.Timeout()
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 func (s server) Write(ctx context.Context, ops []backend.Op, errs []error) {
 	for i := range ops {
 		errs[i] = explain(s.apply(ctx, &ops[i]))
-		s.dropIdleAfter(errs[i])
 	}
 }
 
 // apply never uses set, which drops the old value when the new one is refused.
-// It tries again only when the server says that nothing was written.
 func (s server) apply(ctx context.Context, op *backend.Op) error {
 	if op.Delete && op.If == backend.Always {
-		if err := s.client.Delete(op.Key); !errors.Is(err, memcache.ErrCacheMiss) {
+		if err := s.call(ctx, func() error { return s.client.Delete(op.Key) }); !errors.Is(err, memcache.ErrCacheMiss) {
 			return err
 		}
 		return nil
 	}
-	item := &memcache.Item{Key: op.Key, Expiration: -1} // with cas, a conditional delete
+	item := &memcache.Item{Key: op.Key, Expiration: expired}
 	if !op.Delete {
 		item.Value, item.Expiration = op.Value, expiration(op.TTL, time.Now())
 	}
 	if op.If == backend.IfAbsent && !op.Delete {
-		if err := s.client.Add(item); !errors.Is(err, memcache.ErrNotStored) {
+		if err := s.call(ctx, func() error { return s.client.Add(item) }); !errors.Is(err, memcache.ErrNotStored) {
 			return err
 		}
 		return backend.ErrConflict
 	}
+	return s.readThenWrite(ctx, op, item)
+}
 
+// readThenWrite tries again only when it is certain that nothing was written.
+func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcache.Item) error {
+	maxAge := max(casLifetime, s.reads.Timeout())
 	for {
-		var read [1]backend.Result
 		asked := time.Now()
-		s.reads.Get(ctx, []string{op.Key}, read[:])
-		stored := read[0]
+		stored := s.readForWrite(ctx, op.Key)
 
-		var err error
+		var write func(*memcache.Item) error
 		switch {
 		case stored.Err != nil:
 			return stored.Err
@@ -124,21 +132,40 @@ func (s server) apply(ctx context.Context, op *backend.Op) error {
 		case !stored.Found && op.Delete:
 			return nil
 		case !stored.Found:
-			err = s.client.Add(item)
+			write = s.client.Add
 		case op.If == backend.Always:
-			err = s.client.Replace(item)
+			write = s.client.Replace
 		case stored.Version == 0:
 			return errors.New("memcached: the server has CAS disabled; start it without -C")
-		case time.Since(asked) > max(casLifetime, s.reads.Timeout()):
-			continue
 		default:
 			item.CasID = stored.Version
-			err = s.client.CompareAndSwap(item)
+			write = func(item *memcache.Item) error {
+				if time.Since(asked) > maxAge {
+					return errOldCAS
+				}
+				return s.client.CompareAndSwap(item)
+			}
 		}
-		if !errors.Is(err, memcache.ErrNotStored) && !errors.Is(err, memcache.ErrCASConflict) && !errors.Is(err, memcache.ErrCacheMiss) {
+
+		switch err := s.call(ctx, func() error { return write(item) }); {
+		case errors.Is(err, errOldCAS):
+			maxAge *= 2 // else a server that is always this slow would never be written
+		case errors.Is(err, memcache.ErrNotStored), errors.Is(err, memcache.ErrCASConflict), errors.Is(err, memcache.ErrCacheMiss):
+		default:
 			return err
 		}
 	}
+}
+
+// readForWrite turns patient if it must, or no write would reach a slow server. The
+// caller of a prompt op has its [backend.LateError] by then.
+func (s server) readForWrite(ctx context.Context, key string) backend.Result {
+	var read [1]backend.Result
+	s.reads.Get(ctx, []string{key}, read[:])
+	if read[0].Err != nil && !backend.Patient(ctx) {
+		s.reads.Get(backend.WithPatience(ctx), []string{key}, read[:])
+	}
+	return read[0]
 }
 
 // explain gives types to the refusals that gomemcache reports as text.
@@ -157,11 +184,7 @@ func explain(err error) error {
 
 // expiration converts a lifetime into one that memcached never cuts short.
 func expiration(lifetime time.Duration, now time.Time) int32 {
-	const (
-		day         = 24 * 60 * 60
-		maxRelative = 30 * day // a larger number is a Unix time
-		coarseClock = 2        // an item set for N seconds can go after N-2
-	)
+	const coarseClock = 2 // an item set for N seconds can go after N-2
 	if lifetime == 0 {
 		return 0
 	}

@@ -1,0 +1,129 @@
+package memcached_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/backendtest"
+	"github.com/bestby-go/bestby/backend/memcached"
+	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+)
+
+func TestConformanceBehindTwemproxy(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.StartTwemproxy(t, testserver.StartMemcached(t).Addr, testserver.StartMemcached(t).Addr)
+	backendtest.Run(t, func(t *testing.T) backend.Backend { return open(t, memcache.New(proxy.Addr)) })
+}
+
+// burst reads and writes from many goroutines, half of them patient.
+func burst(t *testing.T, b backend.Backend, callers int) {
+	var all sync.WaitGroup
+	for i := range callers {
+		all.Go(func() {
+			ctx, key, results := t.Context(), fmt.Sprint("k", i), make([]backend.Result, 1)
+			if i%2 == 0 {
+				ctx = backend.WithPatience(ctx)
+			}
+			errs := b.Apply(ctx, []backend.Op{{Key: key, Delete: true}, {Key: key + "+", Value: []byte("v")}})
+			b.Get(ctx, []string{key}, results)
+			if err := errors.Join(errs[0], errs[1], results[0].Err); err != nil {
+				t.Errorf("%s: %v", key, err)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestAProcessOpensEightConnectionsUnlessItAsksForMore(t *testing.T) {
+	t.Parallel()
+	addr := testserver.StartMemcached(t).Addr
+	opened := func(newClient func(addr string) *memcache.Client) int64 {
+		relay := testserver.NewRelay(t, addr)
+		relay.Delay(10 * time.Millisecond)
+		burst(t, open(t, newClient(relay.Addr)), 100)
+		return relay.Connections.Load()
+	}
+	if n := opened(func(addr string) *memcache.Client { return memcache.New(addr) }); n > 8 {
+		t.Errorf("memcache.New: %d connections, want at most 8", n)
+	}
+	if n := opened(func(addr string) *memcache.Client { return consistent(t, addr) }); n > 8 {
+		t.Errorf("NewClient: %d connections, want at most 8", n)
+	}
+	if n := opened(func(addr string) *memcache.Client {
+		client := memcache.New(addr)
+		client.MaxIdleConns = 32
+		return client
+	}); n <= 8 || n > 32 {
+		t.Errorf("asking for 32: %d connections, want 9 to 32", n)
+	}
+}
+
+func TestAHundredProcessesFitADefaultServer(t *testing.T) {
+	t.Parallel()
+	addr := testserver.StartMemcached(t).Addr
+	for range 100 {
+		burst(t, open(t, memcache.New(addr)), 32)
+	}
+}
+
+func TestWritesWorkOnConnectionsThatTheServerClosedAsIdle(t *testing.T) {
+	t.Parallel()
+	addr := testserver.StartMemcached(t, "-o", "idle_timeout=1").Addr
+	client := memcache.New(addr)
+	if err := client.Ping(); err != nil { // a connection from before the backend
+		t.Fatal(err)
+	}
+	deleter, adder := open(t, client), open(t, memcache.New(addr))
+	burst(t, deleter, 20)
+	burst(t, adder, 20)
+
+	// This connection is the last to fall idle, so the server closes it last.
+	time.Sleep(time.Second)
+	last, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer last.Close()
+	_ = last.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = last.Read(make([]byte, 1))
+
+	if err := deleter.Apply(t.Context(), []backend.Op{{Key: "k", Delete: true}})[0]; err != nil {
+		t.Errorf("a delete: %v", err)
+	}
+	if err := adder.Apply(t.Context(), []backend.Op{{Key: "new", If: backend.IfAbsent}})[0]; err != nil {
+		t.Errorf("an add: %v", err)
+	}
+	burst(t, deleter, 20)
+}
+
+func TestAConditionalWriteToASlowServerLandsLate(t *testing.T) {
+	t.Parallel()
+	addr := testserver.StartMemcached(t).Addr
+	direct, relay := open(t, memcache.New(addr)), testserver.NewRelay(t, addr)
+	direct.Apply(t.Context(), []backend.Op{{Key: "k0", Value: []byte("old")}})
+	client := backends.Owned(memcache.New(relay.Addr), nil)(t)
+	client.Timeout = backends.Patient
+	b := backends.Owned(memcached.New(client))(t)
+
+	relay.Delay(1100 * time.Millisecond) // longer than a CAS id is trusted at first
+	err := b.Apply(t.Context(), []backend.Op{{Key: "k0", Value: []byte("new"), If: backend.IfHead, Match: []byte("old")}})[0]
+	late, ok := errors.AsType[*backend.LateError](err)
+	if !ok {
+		t.Fatalf("got %v, want a LateError", err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err = late.Outcome(ctx)
+	if _, results := read(t, direct, 1); err != nil || string(results[0].Value) != "new" {
+		t.Errorf("the outcome is %v and the value %q, want nil and \"new\"", err, results[0].Value)
+	}
+}

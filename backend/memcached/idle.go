@@ -1,0 +1,96 @@
+package memcached
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+)
+
+const (
+	// suspectAfter is less than a second, which is the server's shortest idle_timeout.
+	suspectAfter = 500 * time.Millisecond
+
+	// probeTime is not zero, because Go does not even try a read past its deadline.
+	probeTime = time.Millisecond
+)
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// reopenIdleConnections makes the client replace a connection that the server has
+// closed, before it sends a write. Afterwards would be too late: EOF does not say
+// whether the write was applied.
+func reopenIdleConnections(client *memcache.Client) {
+	dial := client.DialContext
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	wrapped := redialer{dial}.open
+	if reflect.ValueOf(dial).Pointer() == reflect.ValueOf(wrapped).Pointer() {
+		return // another backend has this client, and may be using it
+	}
+	client.DialContext = wrapped
+	_ = client.Close() // drops only the idle connections, which lack the check
+}
+
+type redialer struct{ dial dialFunc }
+
+func (r redialer) open(ctx context.Context, network, address string) (net.Conn, error) {
+	redial := func(ctx context.Context) (net.Conn, error) { return r.dial(ctx, network, address) }
+	conn, err := redial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &reopeningConn{Conn: conn, redial: redial}, nil
+}
+
+// A reopeningConn serves one request at a time, as gomemcache uses it.
+type reopeningConn struct {
+	net.Conn
+	redial    func(context.Context) (net.Conn, error)
+	deadline  time.Time
+	idleSince time.Time // zero from a request's first byte to its reply
+}
+
+func (c *reopeningConn) SetDeadline(deadline time.Time) error {
+	c.deadline = deadline
+	return c.Conn.SetDeadline(deadline)
+}
+
+func (c *reopeningConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.idleSince = time.Now()
+	return n, err
+}
+
+func (c *reopeningConn) Write(p []byte) (int, error) {
+	suspect := !c.idleSince.IsZero() && time.Since(c.idleSince) > suspectAfter
+	c.idleSince = time.Time{}
+	isRead := bytes.HasPrefix(p, []byte("gets ")) // can be sent again, so it is spared the probe
+	if suspect && !isRead {
+		if err := c.reopenIfClosed(); err != nil {
+			return 0, err
+		}
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *reopeningConn) reopenIfClosed() error {
+	_ = c.SetReadDeadline(time.Now().Add(probeTime)) // if that fails, so does the read
+	if _, err := c.Conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = c.Close()
+		ctx, cancel := context.WithDeadline(context.Background(), c.deadline)
+		defer cancel()
+		conn, err := c.redial(ctx)
+		if err != nil {
+			return err
+		}
+		c.Conn = conn
+	}
+	return c.Conn.SetDeadline(c.deadline)
+}
