@@ -12,104 +12,123 @@ import (
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-// cluster routes each key to the shard of its primary. It is also the slow
-// path: a server that leaves routing and redirection to the client.
+// cluster routes each key to the shard of its primary, by the client's slot map.
 type cluster struct {
 	backend *Backend
 	client  *redis.ClusterClient
 
-	mapped   atomic.Bool // the client has a slot map, so that routing does no I/O
-	unrouted *coalesce.Shard
+	// isReal is false if the slot map is made up, as a failover client's is when it
+	// routes by latency or at random.
+	isReal bool
 
-	mu     sync.Mutex
-	shards sync.Map // by *redis.Client
+	mapped   atomic.Bool     // the client has a slot map, so that routing does no I/O
+	unrouted *coalesce.Shard // for keys whose primary is not known
+
+	mu      sync.Mutex
+	members sync.Map // by *redis.Client
+}
+
+// A member is a node of a cluster that is or was a primary.
+type member struct {
+	cluster *cluster
+	node    *node
+	shard   *coalesce.Shard
 }
 
 func newCluster(b *Backend, client *redis.ClusterClient) *cluster {
-	c := &cluster{backend: b, client: client}
+	c := &cluster{backend: b, client: client, isReal: client.Options().ClusterSlots == nil}
 	c.unrouted = b.addShard("the cluster", c, client.Options().PoolSize)
 	return c
 }
 
-func (c *cluster) route(key string) *coalesce.Shard {
-	if !c.mapped.Load() {
-		return c.unrouted
+// primary does I/O only until the client has a slot map.
+func (c *cluster) primary(ctx context.Context, key string) (*member, error) {
+	client, err := c.client.MasterForKey(ctx, key)
+	if !c.mapped.Load() && (err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy)) {
+		c.mapped.Store(true)
 	}
-	primary, err := c.client.MasterForKey(context.Background(), key)
 	if err != nil {
-		return c.unrouted
+		return nil, err
 	}
-	shard, known := c.shards.Load(primary)
+	m, known := c.members.Load(client)
 	if !known {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if shard, known = c.shards.Load(primary); !known {
-			shard = c.backend.addShard(primary.Options().Addr, node{c, c.backend.bounded(primary)}, primary.Options().PoolSize)
-			c.shards.Store(primary, shard)
+		if m, known = c.members.Load(client); !known {
+			m = c.newMember(client)
+			c.members.Store(client, m)
 		}
 	}
-	return shard.(*coalesce.Shard)
+	return m.(*member), nil
 }
 
-func (c *cluster) loadMap(ctx context.Context) error {
-	_, err := c.client.MasterForKey(ctx, "")
-	if err == nil {
-		c.mapped.Store(true)
+func (c *cluster) newMember(client *redis.Client) *member {
+	m := &member{cluster: c, node: c.backend.newNode(client)}
+	m.node.inCluster = c.isReal
+	m.node.readOnly = c.isReal && c.client.Options().ReadOnly
+	m.node.refusesMGET.Store(c.isReal)
+	m.shard = c.backend.addShard(client.Options().Addr, m, client.Options().PoolSize)
+	return m
+}
+
+// knownPrimary does no I/O, and returns nil if it cannot tell.
+func (c *cluster) knownPrimary(key string) *member {
+	if !c.mapped.Load() {
+		return nil
 	}
-	return err
+	m, _ := c.primary(context.Background(), key) // the unrouted shard reports the error
+	return m
 }
 
-func (c *cluster) subscribe(ctx context.Context, topics ...string) (*redis.PubSub, error) {
-	if err := c.loadMap(ctx); err != nil {
-		return nil, err
+func (c *cluster) route(key string) *coalesce.Shard {
+	if m := c.knownPrimary(key); m != nil {
+		return m.shard
+	}
+	return c.unrouted
+}
+
+func (c *cluster) life(key string) uint64 {
+	if m := c.knownPrimary(key); m != nil {
+		return m.node.lives.last()
+	}
+	return 0
+}
+
+func (c *cluster) subscribe(ctx context.Context, topics []string) (subscription, error) {
+	if !c.isReal {
+		return subscribeToPrimary(ctx, topics, func() (*node, error) {
+			m, err := c.primary(ctx, "")
+			if err != nil {
+				return nil, err
+			}
+			return m.node, nil
+		})
+	}
+	if _, err := c.primary(ctx, ""); !c.mapped.Load() {
+		return subscription{}, err
 	}
 	// With no channel yet the client picks a node at random, which spreads the
 	// subscribers and gets past a dead node. Any node hears every announcement.
-	subscription := c.client.Subscribe(ctx)
-	if err := subscription.Ping(ctx); err != nil {
-		return nil, errors.Join(err, subscription.Close())
+	pubsub := c.client.Subscribe(ctx)
+	if err := pubsub.Ping(ctx); err != nil {
+		return subscription{}, errors.Join(err, pubsub.Close())
 	}
-	_ = subscription.Subscribe(ctx, topics...) // a failure shows as a missing confirmation
-	return subscription, nil
+	_ = pubsub.Subscribe(ctx, topics...) // a failure shows as a missing confirmation
+	return subscription{pubsub: pubsub, check: func() error { return nil }}, nil
 }
 
-// Read uses a script, which the client never sends to a replica.
 func (c *cluster) Read(ctx context.Context, keys []string, results []backend.Result) {
-	script := withReceipt("return redis.call('MGET', KEYS[1])[1]")
-	for i, cmd := range c.run(ctx, len(keys), func(i int) []any { return []any{"eval", script, 1, keys[i]} }) {
-		text, found := cmd.Val().(string)
-		results[i] = backend.Result{Value: []byte(text), Found: found, Err: cmd.Err()}
-	}
+	dispatch(ctx, c, reading{}, keys, results, 0)
 }
 
 func (c *cluster) Write(ctx context.Context, ops []backend.Op, errs []error) {
-	script := withReceipt(applySource)
-	for i, cmd := range c.run(ctx, len(ops), func(i int) []any { return applyArgs("eval", script, ops[i:i+1]) }) {
-		readOutcomes(cmd, errs[i:i+1])
-	}
+	dispatch(ctx, c, writing{}, ops, errs, 0)
 }
 
-// once is a command that the client does not send again after a lost reply.
-type once struct{ *redis.Cmd }
+func (m *member) Read(ctx context.Context, keys []string, results []backend.Result) {
+	deliver(ctx, m, reading{}, keys, results, 0)
+}
 
-func (once) NoRetry() bool { return true }
-
-// run leaves the routing of n scripts, each on one key, to the client.
-func (c *cluster) run(ctx context.Context, n int, argsOf func(int) []any) []*redis.Cmd {
-	cmds, pipe, err := make([]*redis.Cmd, n), c.client.Pipeline(), c.loadMap(ctx)
-	for i := range cmds {
-		cmds[i] = redis.NewCmd(ctx, append(argsOf(i), newReceipt())...)
-		cmds[i].SetFirstKeyPos(3)
-		if cmds[i].SetErr(err); err == nil {
-			_ = pipe.Process(ctx, once{cmds[i]}) // it only queues
-		}
-	}
-	_, err = pipe.Exec(ctx)
-	for _, cmd := range cmds {
-		if cmd.Err() == nil && cmd.Val() == nil {
-			cmd.SetErr(err) // a hook may fail and tell no command
-		}
-		checkReceipt(cmd)
-	}
-	return cmds
+func (m *member) Write(ctx context.Context, ops []backend.Op, errs []error) {
+	deliver(ctx, m, writing{}, ops, errs, 0)
 }

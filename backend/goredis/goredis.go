@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -20,10 +21,19 @@ import (
 
 const writeLanes = 8
 
-// Backend implements [backend.Backend] and [backend.Watcher].
+// Backend implements [backend.Backend], [backend.Watcher] and [backend.Mortal].
 type Backend struct {
 	*mux
-	subscribe func(ctx context.Context, topics ...string) (*redis.PubSub, error)
+	settings      settings
+	topology      topology
+	warnedOfLives sync.Once
+}
+
+// topology knows which server holds a key.
+type topology interface {
+	route(key string) *coalesce.Shard
+	life(key string) uint64
+	subscribe(ctx context.Context, topics []string) (subscription, error)
 }
 
 type mux = coalesce.Mux
@@ -31,16 +41,30 @@ type mux = coalesce.Mux
 var (
 	_ backend.Backend = (*Backend)(nil)
 	_ backend.Watcher = (*Backend)(nil)
+	_ backend.Mortal  = (*Backend)(nil)
 )
 
 // Option configures a [Backend].
 type Option func(*settings)
 
-type settings struct{ timeout time.Duration }
+type settings struct {
+	timeout  time.Duration
+	logger   *slog.Logger
+	keepWarm bool
+}
 
 // WithTimeout sets how long a server may answer nothing before the requests
 // that wait for it fail. The default is 250 ms.
 func WithTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
+
+// WithLogger sets where the backend reports, once, a server on which it cannot keep
+// a promise. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
+
+// WithWarmFailover keeps Cache entries across a restart or a failover of Redis. That
+// spares the database, but an entry whose invalidation the server lost can be served
+// until it expires. A Store's revocations are repeated all the same.
+func WithWarmFailover() Option { return func(s *settings) { s.keepWarm = true } }
 
 // New returns a backend over client, which stays the application's to close.
 // It does no I/O, and so succeeds while the server is down.
@@ -49,30 +73,27 @@ func New(client redis.UniversalClient, options ...Option) (*Backend, error) {
 	for _, option := range options {
 		option(&s)
 	}
-	var route func(string) *coalesce.Shard
-	m, err := coalesce.New(s.timeout, func(key string) *coalesce.Shard { return route(key) })
+	if s.logger == nil {
+		s.logger = slog.Default()
+	}
+	b := &Backend{settings: s}
+	m, err := coalesce.New(s.timeout, func(key string) *coalesce.Shard { return b.topology.route(key) })
 	if err != nil {
 		return nil, fmt.Errorf("goredis: %w", err)
 	}
-	b := &Backend{mux: m}
+	b.mux = m
 
 	switch client := client.(type) {
 	case *redis.Client:
 		if client == nil {
 			return nil, errors.New("goredis: the client is nil")
 		}
-		server := &standalone{client: b.bounded(client)}
-		shard := b.addShard(client.Options().Addr, server, client.Options().PoolSize)
-		route = func(string) *coalesce.Shard { return shard }
-		b.subscribe = func(ctx context.Context, topics ...string) (*redis.PubSub, error) {
-			return server.client().Subscribe(ctx, topics...), nil
-		}
+		b.topology = newStandalone(b, b.newNode(client))
 	case *redis.ClusterClient:
 		if client == nil {
 			return nil, errors.New("goredis: the client is nil")
 		}
-		c := newCluster(b, client)
-		route, b.subscribe = c.route, c.subscribe
+		b.topology = newCluster(b, client)
 	case *redis.Ring:
 		return nil, errors.New("goredis: a Ring is refused: it moves keys to another shard after a fault, so a delete can miss the copy that is read; use a Cluster")
 	default:
@@ -90,12 +111,11 @@ func (b *Backend) addShard(name string, server coalesce.Server, poolSize int) *c
 	})
 }
 
-// bounded returns a view of client, on the same pool, that gives up on a dead
-// connection soon after the callers have. It is made at first use, so that it
-// has the hooks that the application adds while it starts.
-func (b *Backend) bounded(client *redis.Client) func() *redis.Client {
-	return sync.OnceValue(func() *redis.Client { return client.WithTimeout(max(time.Second, 4*b.Timeout())) })
-}
+// Life implements [backend.Mortal]. A life is a hash of the primary's master_replid.
+func (b *Backend) Life(key string) uint64 { return b.topology.life(key) }
+
+// KeepsWarm reports whether [WithWarmFailover] was given.
+func (b *Backend) KeepsWarm() bool { return b.settings.keepWarm }
 
 // Close fails the requests that are waiting, and stops the backend's goroutines.
 // The client stays open.

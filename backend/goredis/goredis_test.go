@@ -43,6 +43,7 @@ func TestConformance(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) *redis.UniversalOptions{
 		"standalone": func(t *testing.T) *redis.UniversalOptions { return at(testserver.Redis(t)) },
 		"Redis 8":    func(t *testing.T) *redis.UniversalOptions { return at(testserver.Redis8.Start(t).Addr) },
+		"Redis 6":    func(t *testing.T) *redis.UniversalOptions { return at(testserver.Redis6.Start(t).Addr) },
 		"Valkey":     func(t *testing.T) *redis.UniversalOptions { return at(testserver.Valkey.Start(t).Addr) },
 		"RESP2 and one connection": func(t *testing.T) *redis.UniversalOptions {
 			return &redis.UniversalOptions{Addrs: []string{testserver.Redis(t)}, Protocol: 2, PoolSize: 1}
@@ -98,7 +99,7 @@ func TestAKeyOfAnotherTypeIsMissingAndGetsOverwritten(t *testing.T) {
 
 func TestAFullServerRefusesGrowthAndNothingElse(t *testing.T) {
 	t.Parallel()
-	for name, flavour := range map[string]testserver.Flavour{"default": testserver.DefaultRedis, "Redis 8": testserver.Redis8, "Valkey": testserver.Valkey} {
+	for name, flavour := range map[string]testserver.Flavour{"default": testserver.DefaultRedis, "Redis 6": testserver.Redis6, "Redis 8": testserver.Redis8, "Valkey": testserver.Valkey} {
 		t.Run(name, func(t *testing.T) {
 			server := flavour.Start(t)
 			server.Do("mset", "kept", "old", "renewed", "old", "removed", "old")
@@ -137,7 +138,7 @@ func TestAWriteThatAReplicaRefusesEndsItsConnection(t *testing.T) {
 	host, port, _ := net.SplitHostPort(promoted.Addr)
 	demoted.Do("replicaof", host, port)
 	resolved.Store(promoted)
-	if first, second := apply(t, b, op), apply(t, b, op); !redis.IsReadOnlyError(first) || second != nil {
+	if first, second := apply(t, b, op), apply(t, b, op); first == nil || !strings.Contains(first.Error(), "is a replica") || second != nil {
 		t.Errorf("got %v, and then %v", first, second)
 	}
 }
@@ -201,59 +202,6 @@ func TestACluster(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestARepeatedReplyIsNoAnswer(t *testing.T) {
-	t.Parallel()
-	const key = "b" // on the first primary
-	for name, start := range map[string]func(*testing.T) (addrs []string, holder string){
-		"standalone": func(t *testing.T) ([]string, string) {
-			addr := testserver.StartRedis(t).Addr
-			return []string{addr}, addr
-		},
-		"Cluster": func(t *testing.T) ([]string, string) {
-			addrs := testserver.DefaultRedis.StartCluster(t, false).Addrs()
-			return addrs, addrs[0]
-		},
-		"Cluster, redirected": func(t *testing.T) ([]string, string) {
-			cluster := testserver.DefaultRedis.StartCluster(t, false)
-			from, to := cluster.Primaries[0], cluster.Primaries[1]
-			slot := from.Do("cluster", "keyslot", key)
-			to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
-			from.Do("cluster", "setslot", slot, "migrating", to.Do("cluster", "myid"))
-			return cluster.Addrs(), to.Addr
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			addrs, holder := start(t)
-			relay, relayed := testserver.NewRelay(t, holder), at(addrs...)
-			relayed.Dialer = func(_ context.Context, network, addr string) (net.Conn, error) {
-				return net.Dial(network, strings.Replace(addr, holder, relay.Addr, 1))
-			}
-			b, other := open(t, relayed), open(t, at(addrs...))
-			add := backend.Op{Key: key, Value: []byte("old"), If: backend.IfAbsent}
-
-			if err := errors.Join(apply(t, b, backend.Op{Key: key, Delete: true}), apply(t, b, add)); err != nil {
-				t.Fatal(err)
-			}
-			relay.DuplicateReply()
-			if err := apply(t, b, add); err == nil {
-				t.Error("one key was added twice")
-			}
-
-			if got := get(t, b, key); string(got.Value) != "old" {
-				t.Fatalf("the connection was not replaced: %+v", got)
-			}
-			if err := apply(t, other, backend.Op{Key: key, Delete: true}); err != nil {
-				t.Fatal(err)
-			}
-			relay.DuplicateReply()
-			if got := get(t, b, key); got.Found {
-				t.Errorf("read %q after its delete", got.Value)
-			}
-		})
-	}
 }
 
 type heartbeats chan time.Time

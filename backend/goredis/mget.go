@@ -2,7 +2,9 @@ package goredis
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -14,29 +16,39 @@ import (
 // maxScratch keeps the buffer of a rare huge reply out of the pool.
 const maxScratch = 1 << 20
 
+// errMGETRefused calls for GETs, which give each key an error of its own.
+var errMGETRefused = errors.New("goredis: MGET was refused")
+
 // mget takes the reply raw, so that all its values share one allocation. The
 // client would make a string of each, which then has to be copied into bytes.
-func (s *standalone) mget(ctx context.Context, keys []string, results []backend.Result) error {
+func (n *node) mget(ctx context.Context, keys []string, results []backend.Result, mustAsk bool) (trip, error) {
 	args := make([]any, 1, 1+len(keys))
 	args[0] = "mget"
 	for i := range keys {
 		args = append(args, &keys[i]) // a pointer is boxed without allocating
 	}
-	scratch, _ := s.scratch.Get().(*bytes.Buffer)
+	scratch, _ := n.scratch.Get().(*bytes.Buffer)
 	if scratch == nil {
 		scratch = &bytes.Buffer{}
 	}
 	cmd := redis.NewRawWriteToCmd(ctx, scratch, args...)
-	if execChecked(ctx, s.client(), cmd); cmd.Err() != nil {
-		return cmd.Err()
+	t, err := n.roundTrip(ctx, []redis.Cmder{cmd}, mustAsk)
+	if err = cmp.Or(err, cmd.Err()); err != nil {
+		return t, err
 	}
 	reply := scratch.Bytes()
 	if scratch.Cap() <= maxScratch {
 		reply = bytes.Clone(reply)
 		scratch.Reset()
-		s.scratch.Put(scratch)
+		n.scratch.Put(scratch)
 	}
-	return splitValues(reply, results)
+	if bytes.HasPrefix(reply, []byte("-")) {
+		if bytes.Contains(reply, []byte("CROSSSLOT")) {
+			n.refusesMGET.Store(true)
+		}
+		return t, errMGETRefused
+	}
+	return t, splitValues(reply, results)
 }
 
 // splitValues reads a RESP array with a bulk string or a null for each result.

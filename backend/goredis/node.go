@@ -4,73 +4,123 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend"
 )
 
-// node is one primary. A Cluster refuses commands across slots, so a batch is
-// a pipeline.
+// node is one address that should be a primary. Each batch is one pipeline to it.
 type node struct {
-	cluster *cluster
-	client  func() *redis.Client
+	client  *redis.Client
+	bounded func() *redis.Client
+	lives   lives
+
+	inCluster bool // as a replica it redirects, so its connections can stay
+	readOnly  bool // its connections are in READONLY mode
+
+	refusesMGET atomic.Bool
+	hasScript   [scriptCount]atomic.Bool
+	scratch     sync.Pool
 }
 
-func (n node) Read(ctx context.Context, keys []string, results []backend.Result) {
-	ctx = redis.WithoutCache(ctx)
-	gets, cmds := make([]*redis.StringCmd, len(keys)), make([]redis.Cmder, len(keys), len(keys)+1)
-	for i := range keys {
-		gets[i] = redis.NewStringCmd(ctx, "get", &keys[i])
-		cmds[i] = gets[i]
+func (b *Backend) newNode(client *redis.Client) *node {
+	// The bounded view shares the client's pool, and gives up on a dead connection
+	// some time after the callers have. It is made at first use, so that it has the
+	// hooks that the application adds while it starts.
+	n := &node{client: client}
+	n.bounded = sync.OnceValue(func() *redis.Client { return client.WithTimeout(max(time.Second, 4*b.Timeout())) })
+	n.lives.warn = func(cause error) {
+		b.warnedOfLives.Do(func() {
+			b.settings.logger.Warn("bestby: Redis does not tell of restarts and failovers, so deleted entries can return after one",
+				"server", client.Options().Addr, "cause", cause)
+		})
 	}
-	// This node may have become a replica, and would then answer such a client.
-	if n.cluster.client.Options().ReadOnly {
-		cmds = append(slices.Insert(cmds, 0, redis.Cmder(redis.NewCmd(ctx, "readwrite"))), redis.NewCmd(ctx, "readonly"))
-	}
-	execChecked(ctx, n.client(), cmds...)
-	for i, get := range gets {
-		results[i] = resultOf(get.Bytes())
-	}
-	redirect(ctx, n.cluster, keys, results, func(r backend.Result) error { return r.Err }, n.cluster.Read)
+	return n
 }
 
-func (n node) Write(ctx context.Context, ops []backend.Op, errs []error) {
-	scripts, cmds := make([]*redis.Cmd, len(ops)), make([]redis.Cmder, len(ops), len(ops)+1)
-	for i := range ops {
-		scripts[i] = redis.NewCmd(ctx, applyArgs("evalsha", applyHash, ops[i:i+1])...)
-		cmds[i] = scripts[i]
-	}
-	execChecked(ctx, n.client(), cmds...)
-	for i, script := range scripts {
-		readOutcomes(script, errs[i:i+1])
-	}
-	redirect(ctx, n.cluster, ops, errs, func(err error) error { return err }, n.cluster.Write)
+// once is a command that the client does not send again after a lost reply. Nor
+// does it send again a pipeline that holds one.
+type once struct{ redis.Cmder }
+
+func (once) NoRetry() bool { return true }
+
+// A trip says in which life a round trip was answered.
+type trip struct {
+	life  uint64
+	asked bool // the life came with it, and not from an earlier one
 }
 
-// redirect sends on the slow path the requests that a node refused to run.
-// After a failure the slot map may be out of date, so it is reloaded.
-func redirect[In, Out any](ctx context.Context, c *cluster, in []In, out []Out, errOf func(Out) error, slow func(context.Context, []In, []Out)) {
-	var again []In
-	var places []int
-	for i := range in {
-		err := errOf(out[i])
-		if err == nil || errors.Is(err, backend.ErrConflict) || errors.Is(err, backend.ErrFull) {
-			continue
-		}
-		_, moved := redis.IsMovedError(err)
-		_, asked := redis.IsAskError(err)
-		if moved || asked || redis.IsTryAgainError(err) || redis.HasErrorPrefix(err, "NOSCRIPT") {
-			again, places = append(again, in[i]), append(places, i)
-		} else {
-			c.client.ReloadState(ctx)
-		}
+// roundTrip sends cmds once, behind INFO if that is due or mustAsk is set. Without
+// an error each command holds its own reply. With one, no reply is to be trusted,
+// except a redirection.
+func (n *node) roundTrip(ctx context.Context, cmds []redis.Cmder, mustAsk bool) (trip, error) {
+	sent := time.Now()
+	life, due := n.lives.known(sent)
+	if !due && !mustAsk {
+		return trip{life: life}, n.noteFailure(n.send(ctx, cmds))
 	}
-	if len(again) > 0 {
-		replies := make([]Out, len(again))
-		slow(ctx, again, replies)
-		for i, place := range places {
-			out[place] = replies[i]
-		}
+	answer := &info{dropReplica: !n.inCluster}
+	question := redis.NewRawWriteToCmd(ctx, answer, "info", "replication")
+	err := n.send(ctx, slices.Concat([]redis.Cmder{question}, cmds))
+	if err == nil {
+		err = question.Err()
 	}
+	if err == nil {
+		err = answer.failure()
+	}
+	if err != nil {
+		return trip{}, n.noteFailure(err)
+	}
+	return trip{life: n.lives.learn(answer, sent), asked: true}, nil
+}
+
+func (n *node) noteFailure(err error) error {
+	if err != nil {
+		n.lives.fail(err, time.Now())
+	}
+	return err
+}
+
+func (n *node) send(ctx context.Context, cmds []redis.Cmder) error {
+	if len(cmds) == 0 {
+		return nil
+	}
+	client := n.client
+	if !backend.Patient(ctx) {
+		client = n.bounded()
+	}
+	if n.readOnly { // if the node has become a replica, it must redirect and not answer
+		cmds = slices.Concat([]redis.Cmder{redis.NewCmd(ctx, "readwrite")}, cmds, []redis.Cmder{redis.NewCmd(ctx, "readonly")})
+	}
+	pipe := client.Pipeline()
+	_ = pipe.Process(ctx, once{cmds[0]}) // it only queues
+	_ = pipe.BatchProcess(ctx, cmds[1:]...)
+	_, err := pipe.Exec(ctx)
+	if isReply(err) && slices.ContainsFunc(cmds, hasFailed) {
+		return nil
+	}
+	return err // a hook may fail and tell no command
+}
+
+func hasFailed(cmd redis.Cmder) bool { return cmd.Err() != nil }
+
+// isReply reports whether err is the server's answer to one command.
+func isReply(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, is := errors.AsType[redis.Error](err)
+	return is
+}
+
+func isMoved(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, moved := redis.IsMovedError(err)
+	return moved
 }

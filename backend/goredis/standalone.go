@@ -5,56 +5,54 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-// standalone is a server that holds every key, so a batch is one command.
+var errClusterNode = errors.New("goredis: the server is a node of a Cluster and holds only some keys; use redis.NewClusterClient")
+
+// standalone is one address for every key: a server, a Sentinel's primary or a proxy.
 type standalone struct {
-	client  func() *redis.Client
-	scratch sync.Pool
+	node          *node
+	shard         *coalesce.Shard
+	warnOfCluster func()
+}
+
+func newStandalone(b *Backend, n *node) *standalone {
+	s := &standalone{node: n}
+	s.shard = b.addShard(n.client.Options().Addr, s, n.client.Options().PoolSize)
+	s.warnOfCluster = sync.OnceFunc(func() {
+		b.settings.logger.Error(errClusterNode.Error(), "server", n.client.Options().Addr)
+	})
+	return s
+}
+
+func (s *standalone) route(string) *coalesce.Shard { return s.shard }
+
+func (s *standalone) life(string) uint64 { return s.node.lives.last() }
+
+func (s *standalone) subscribe(ctx context.Context, topics []string) (subscription, error) {
+	return subscribeToPrimary(ctx, topics, func() (*node, error) { return s.node, nil })
 }
 
 func (s *standalone) Read(ctx context.Context, keys []string, results []backend.Result) {
-	ctx = redis.WithoutCache(ctx)
-	err := s.fetch(ctx, keys, results)
-	if err != nil && ctx.Err() == nil {
-		err = s.fetch(ctx, keys, results)
+	s.node.read(ctx, keys, results)
+	for i := range results {
+		results[i].Err = s.explain(results[i].Err)
 	}
-	for i := 0; err != nil && i < len(results); i++ {
-		results[i] = backend.Result{Err: err}
-	}
-}
-
-func (s *standalone) fetch(ctx context.Context, keys []string, results []backend.Result) error {
-	if len(keys) > 1 {
-		return s.mget(ctx, keys, results)
-	}
-	get := redis.NewStringCmd(ctx, "get", &keys[0]) // a large value travels alone, and mget would copy it
-	execChecked(ctx, s.client(), get)
-	results[0] = resultOf(get.Bytes())
-	return results[0].Err
 }
 
 func (s *standalone) Write(ctx context.Context, ops []backend.Op, errs []error) {
-	cmd := redis.NewCmd(ctx, applyArgs("evalsha", applyHash, ops)...)
-	if execChecked(ctx, s.client(), cmd); redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
-		cmd = redis.NewCmd(ctx, applyArgs("eval", applySource, ops)...)
-		execChecked(ctx, s.client(), cmd)
+	s.node.write(ctx, ops, errs)
+	for i := range errs {
+		errs[i] = s.explain(errs[i])
 	}
-	readOutcomes(cmd, errs)
 }
 
-// resultOf interprets the reply to a GET. As with MGET, a key that holds no
-// string is missing.
-func resultOf(value []byte, err error) backend.Result {
-	switch {
-	case err == nil:
-		return backend.Result{Value: value, Found: true}
-	case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return backend.Result{}
-	default:
-		return backend.Result{Err: err}
+func (s *standalone) explain(err error) error {
+	if !isMoved(err) {
+		return err
 	}
+	s.warnOfCluster()
+	return errClusterNode
 }

@@ -2,6 +2,7 @@ package goredis
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"sync"
 	"time"
@@ -14,6 +15,39 @@ import (
 
 const pongTimeout = 3 * backend.Heartbeat
 
+var errNewPrimary = errors.New("goredis: the subscription's server is no longer the primary")
+
+type subscription struct {
+	pubsub *redis.PubSub
+	check  func() error // fails once its server may have stopped hearing every write
+}
+
+// subscribeToPrimary is for servers that do not pass announcements to each other. A
+// subscription stays on the old primary after a failover, and that still answers pings.
+// So the check asks the connections that writes use whether their server is the same.
+func subscribeToPrimary(ctx context.Context, topics []string, primary func() (*node, error)) (subscription, error) {
+	identify := func() (*node, uint64, error) {
+		n, err := primary()
+		if err != nil {
+			return nil, 0, err
+		}
+		t, err := n.roundTrip(ctx, nil, false)
+		return n, t.life, err
+	}
+	subscribed, subscribedLife, err := identify()
+	if err != nil {
+		return subscription{}, err
+	}
+	check := func() error {
+		n, life, err := identify()
+		if err == nil && (n != subscribed || life != subscribedLife) {
+			return errNewPrimary
+		}
+		return err
+	}
+	return subscription{pubsub: subscribed.bounded().Subscribe(ctx, topics...), check: check}, nil
+}
+
 // A watch has one ping in flight at a time. Its pong comes after everything that
 // was published before it was sent. The client's own health check never waits
 // for a pong, and hides reconnects.
@@ -21,7 +55,7 @@ type watch struct {
 	ctx      context.Context
 	end      context.CancelCauseFunc
 	received chan any
-	pings    chan string // their receipts
+	pings    chan string // their payloads
 }
 
 // Watch implements [backend.Watcher] with publish and subscribe.
@@ -33,22 +67,22 @@ func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener
 
 	// The client cannot be interrupted, so its I/O is on other goroutines.
 	tasks.Go(func() {
-		if subscription, err := b.subscribe(w.ctx, topics...); err != nil {
+		if s, err := b.topology.subscribe(w.ctx, topics); err != nil {
 			w.end(err)
 		} else {
-			w.converse(subscription)
+			w.converse(s)
 		}
 	})
 	return w.listen(len(topics), l)
 }
 
-func (w watch) converse(subscription *redis.PubSub) {
+func (w watch) converse(s subscription) {
 	var receiving sync.WaitGroup
 	defer receiving.Wait()
-	defer subscription.Close() // only this interrupts Receive
+	defer s.pubsub.Close() // only this interrupts Receive
 	receiving.Go(func() {
 		for w.ctx.Err() == nil {
-			received, err := subscription.Receive(w.ctx)
+			received, err := s.pubsub.Receive(w.ctx)
 			if err != nil {
 				w.end(err)
 				return
@@ -61,8 +95,10 @@ func (w watch) converse(subscription *redis.PubSub) {
 	})
 	for {
 		select {
-		case receipt := <-w.pings:
-			if err := subscription.Ping(w.ctx, receipt); err != nil {
+		case payload := <-w.pings:
+			if err := s.check(); err != nil {
+				w.end(err)
+			} else if err := s.pubsub.Ping(w.ctx, payload); err != nil {
 				w.end(err)
 			}
 		case <-w.ctx.Done():
@@ -75,7 +111,7 @@ func (w watch) converse(subscription *redis.PubSub) {
 // client reconnects, and would answer pings while it hears nothing.
 func (w watch) listen(unconfirmed int, l backend.Listener) error {
 	var pinged time.Time
-	receipt := newReceipt()
+	payload := rand.Text()
 	var due <-chan time.Time
 	for silence := time.After(4 * pongTimeout); ; {
 		select {
@@ -86,7 +122,7 @@ func (w watch) listen(unconfirmed int, l backend.Listener) error {
 		case <-due:
 			pinged, silence = time.Now(), time.After(pongTimeout)
 			select {
-			case w.pings <- receipt:
+			case w.pings <- payload:
 			default: // one is waiting to be sent
 			}
 		case received := <-w.received:
@@ -100,8 +136,8 @@ func (w watch) listen(unconfirmed int, l backend.Listener) error {
 					due = time.After(0)
 				}
 			case *redis.Pong:
-				if received.Payload == receipt {
-					receipt = newReceipt()
+				if received.Payload == payload {
+					payload = rand.Text()
 					l.Alive(pinged)
 					due, silence = time.After(time.Until(pinged.Add(backend.Heartbeat*9/10))), nil
 				}

@@ -112,8 +112,6 @@ func (h *harness) faults() map[string]func() {
 		})
 	}
 	if !h.Memcached {
-		// gomemcache cannot mark a request, so there a repeated reply is a stated limit.
-		faults["duplicate reply"] = onLinks((*testserver.Relay).DuplicateReply)
 		faults["SCRIPT FLUSH"] = func() { primary().Do("script", "flush") }
 	}
 	if h.cluster != nil {

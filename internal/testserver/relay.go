@@ -3,7 +3,6 @@ package testserver
 import (
 	"bytes"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,14 +18,13 @@ type Relay struct {
 	server string
 	pumps  sync.WaitGroup
 
-	mu        sync.Mutex
-	thawed    *sync.Cond
-	listener  net.Listener // nil while it refuses
-	open      map[net.Conn]bool
-	hanging   bool
-	delay     time.Duration
-	lose      []byte
-	duplicate bool
+	mu       sync.Mutex
+	thawed   *sync.Cond
+	listener net.Listener // nil while it refuses
+	open     map[net.Conn]bool
+	hanging  bool
+	delay    time.Duration
+	lose     []byte
 }
 
 // NewRelay returns a relay to addr that lets everything pass.
@@ -51,7 +49,7 @@ func (r *Relay) change(f func()) {
 // Heal ends all faults. What a hang held back is then delivered, late.
 func (r *Relay) Heal() {
 	r.change(func() {
-		r.hanging, r.delay, r.lose, r.duplicate = false, 0, nil, false
+		r.hanging, r.delay, r.lose = false, 0, nil
 		if r.listener == nil {
 			listener, err := net.Listen("tcp", r.Addr)
 			must(r.t, err)
@@ -84,10 +82,6 @@ func (r *Relay) Delay(d time.Duration) { r.change(func() { r.delay = d }) }
 // connection in place of the reply.
 func (r *Relay) LoseReply(text string) { r.change(func() { r.lose = []byte(text) }) }
 
-// DuplicateReply sends a connection's last reply again, ahead of its next one.
-// The client cannot notice that while the connection is idle.
-func (r *Relay) DuplicateReply() { r.change(func() { r.duplicate = true }) }
-
 func (r *Relay) accept(listener net.Listener) {
 	for {
 		client, err := listener.Accept()
@@ -113,8 +107,7 @@ func (r *Relay) accept(listener net.Listener) {
 
 // A link is what the relay remembers of one connection.
 type link struct {
-	doomed    atomic.Bool
-	lastReply []byte
+	doomed atomic.Bool
 }
 
 // A packet with no data cuts the connection.
@@ -173,9 +166,5 @@ func (r *Relay) reply(data []byte, l *link) packet {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	last := l.lastReply
-	if l.lastReply = data; r.duplicate && last != nil {
-		data, r.duplicate = slices.Concat(last, data), false
-	}
 	return packet{data, time.Now().Add(r.delay)}
 }

@@ -31,6 +31,7 @@ type Flavour struct{ variable, program string }
 // The flavours. Each variable may name the program.
 var (
 	DefaultRedis = Flavour{"BESTBY_REDIS_SERVER", "redis-server"}
+	Redis6       = Flavour{"BESTBY_REDIS6_SERVER", "redis6-server"}
 	Redis8       = Flavour{"BESTBY_REDIS8_SERVER", "redis8-server"}
 	Valkey       = Flavour{"BESTBY_VALKEY_SERVER", "valkey-server"}
 )

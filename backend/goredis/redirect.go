@@ -1,0 +1,152 @@
+package goredis
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bestby-go/bestby/backend"
+)
+
+const (
+	maxRedirects  = 4
+	redirectPause = 10 * time.Millisecond // grows, while the nodes disagree about a slot
+)
+
+// traffic is what redirection must know about reads, or about writes.
+type traffic[In, Out any] interface {
+	key(In) string
+	errOf(Out) error
+	failure(error) Out
+	send(context.Context, *node, []In, []Out)
+
+	// script and replyOf carry a request that the client routes. It never sends a
+	// script to a replica.
+	script(In) []any
+	replyOf(cmd *redis.Cmd, life uint64) Out
+}
+
+type reading struct{}
+
+func (reading) key(key string) string            { return key }
+func (reading) errOf(r backend.Result) error     { return r.Err }
+func (reading) failure(err error) backend.Result { return backend.Result{Err: err} }
+
+func (reading) send(ctx context.Context, n *node, keys []string, results []backend.Result) {
+	n.read(ctx, keys, results)
+}
+
+func (reading) script(key string) []any {
+	return []any{"eval", "return redis.call('MGET', KEYS[1])[1]", 1, key}
+}
+
+func (reading) replyOf(cmd *redis.Cmd, life uint64) backend.Result {
+	text, err := cmd.Text()
+	result := resultOf([]byte(text), err)
+	result.Life = life
+	return result
+}
+
+type writing struct{}
+
+func (writing) key(op backend.Op) string { return op.Key }
+func (writing) errOf(err error) error    { return err }
+func (writing) failure(err error) error  { return err }
+
+func (writing) send(ctx context.Context, n *node, ops []backend.Op, errs []error) {
+	n.write(ctx, ops, errs)
+}
+
+func (writing) script(op backend.Op) []any             { return applyScript.args(&op, true) }
+func (writing) replyOf(cmd *redis.Cmd, _ uint64) error { return applyScript.outcome(cmd) }
+
+// dispatch finds the primary of each request, and delivers to all of them at once.
+func dispatch[In, Out any](ctx context.Context, c *cluster, t traffic[In, Out], in []In, out []Out, redirects int) {
+	places := map[*member][]int{}
+	var err error
+	for i := range in {
+		var m *member
+		if err == nil || c.mapped.Load() { // one failure to load the map is enough
+			m, err = c.primary(ctx, t.key(in[i]))
+		}
+		if err != nil {
+			out[i] = t.failure(err)
+			continue
+		}
+		places[m] = append(places[m], i)
+	}
+	var all sync.WaitGroup
+	for m, its := range places {
+		all.Go(func() {
+			withSubset(its, in, out, func(in []In, out []Out) { deliver(ctx, m, t, in, out, redirects) })
+		})
+	}
+	all.Wait()
+}
+
+// deliver sends requests to m, and follows those that it redirects.
+func deliver[In, Out any](ctx context.Context, m *member, t traffic[In, Out], in []In, out []Out, redirects int) {
+	t.send(ctx, m.node, in, out)
+	var moved, migrating []int
+	for i := range out {
+		switch err := t.errOf(out[i]); {
+		case err == nil, errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrFull):
+		case isMoved(err):
+			moved = append(moved, i)
+		case says(err, "ASK "), redis.IsTryAgainError(err):
+			migrating = append(migrating, i)
+		default:
+			m.cluster.client.ReloadState(ctx) // the slot map may be out of date
+		}
+	}
+	if len(migrating) > 0 {
+		withSubset(migrating, in, out, func(in []In, out []Out) { followMigration(ctx, m, t, in, out) })
+	}
+	if len(moved) > 0 && redirects < maxRedirects && m.cluster.reload(ctx, time.Duration(redirects)*redirectPause) {
+		withSubset(moved, in, out, func(in []In, out []Out) { dispatch(ctx, m.cluster, t, in, out, redirects+1) })
+	}
+}
+
+// reload reports whether it has read the slot map again, after a pause.
+func (c *cluster) reload(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+	}
+	// Unlike ReloadState, this waits for the new map.
+	return c.client.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }) == nil
+}
+
+// followMigration leaves routing to the client, since a slot may be moving to a node
+// that the map does not list yet. The slot has its owner's life until it has moved.
+func followMigration[In, Out any](ctx context.Context, owner *member, t traffic[In, Out], in []In, out []Out) {
+	cmds, pipe := make([]*redis.Cmd, len(in)), owner.cluster.client.Pipeline()
+	for i := range in {
+		cmds[i] = redis.NewCmd(ctx, t.script(in[i])...)
+		cmds[i].SetFirstKeyPos(3)
+		_ = pipe.Process(ctx, once{cmds[i]}) // it only queues
+	}
+	_, err := pipe.Exec(ctx)
+	for i, cmd := range cmds {
+		if cmd.Err() == nil && cmd.Val() == nil {
+			cmd.SetErr(err) // a hook may fail and tell no command
+		}
+		out[i] = t.replyOf(cmd, owner.node.lives.last())
+	}
+}
+
+// withSubset lets f answer the requests at the given places.
+func withSubset[In, Out any](places []int, in []In, out []Out, f func([]In, []Out)) {
+	requests, replies := make([]In, len(places)), make([]Out, len(places))
+	for i, place := range places {
+		requests[i] = in[place]
+	}
+	f(requests, replies)
+	for i, place := range places {
+		out[place] = replies[i]
+	}
+}
