@@ -36,6 +36,7 @@ func storeOn[K comparable, V any](t *testing.T, s *site, b backend.Backend, o as
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	st, err := aside.NewStore(b, o)
 	check(t, err)
+	t.Cleanup(func() { _ = st.Close(t.Context()) })
 	return st
 }
 
