@@ -22,7 +22,7 @@ func get(ctx context.Context, b backend.Backend, key string) backend.Result {
 func TestAWriteWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	backends.EachServer(t, func(t *testing.T, site *backends.Site) {
 		b, relay := site.OpenRelayed(backends.Patient)
-		b.Apply(t.Context(), []backend.Op{{Key: site.Namespace, Delete: true}}) // loads the script
+		b.Apply(t.Context(), []backend.Op{{Key: site.Namespace, Delete: true}}) // opens a connection
 		relay.LoseReply("precious")
 		err := b.Apply(t.Context(), []backend.Op{{Key: site.Namespace, Value: []byte("precious"), If: backend.IfAbsent, TTL: time.Minute}})[0]
 		if err == nil || errors.Is(err, backend.ErrConflict) {

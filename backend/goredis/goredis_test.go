@@ -48,6 +48,7 @@ func TestConformance(t *testing.T) {
 		"RESP2 and one connection": func(t *testing.T) *redis.UniversalOptions {
 			return &redis.UniversalOptions{Addrs: []string{testserver.Redis(t)}, Protocol: 2, PoolSize: 1}
 		},
+		"a plain client on a one-shard Cluster": oneShardCluster,
 		"Sentinel": func(t *testing.T) *redis.UniversalOptions {
 			return &redis.UniversalOptions{Addrs: []string{testserver.StartSentinel(t).Watcher.Addr}, MasterName: testserver.MasterName}
 		},
@@ -77,7 +78,7 @@ func TestScriptsAreSentAgainAfterAFlush(t *testing.T) {
 	server := testserver.StartRedis(t)
 	b := open(t, at(server.Addr))
 	for range 2 {
-		if err := apply(t, b, backend.Op{Key: "k"}); err != nil {
+		if err := apply(t, b, backend.Op{Key: "k", Topic: "topic"}); err != nil {
 			t.Fatal(err)
 		}
 		server.Do("script", "flush")
@@ -227,6 +228,7 @@ func TestWatchEndsWhenItsLinkIsCutOrSilent(t *testing.T) {
 		if err := b.(backend.Watcher).Watch(t.Context(), []string{"topic"}, alive); err == nil {
 			t.Error("Watch ended without an error")
 		}
+		relay.Refuse() // Close waits for a request that hangs
 	}
 }
 

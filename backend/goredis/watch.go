@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,39 +16,6 @@ import (
 
 const pongTimeout = 3 * backend.Heartbeat
 
-var errNewPrimary = errors.New("goredis: the subscription's server is no longer the primary")
-
-type subscription struct {
-	pubsub *redis.PubSub
-	check  func() error // fails once its server may have stopped hearing every write
-}
-
-// subscribeToPrimary is for servers that do not pass announcements to each other. A
-// subscription stays on the old primary after a failover, and that still answers pings.
-// So the check asks the connections that writes use whether their server is the same.
-func subscribeToPrimary(ctx context.Context, topics []string, primary func() (*node, error)) (subscription, error) {
-	identify := func() (*node, uint64, error) {
-		n, err := primary()
-		if err != nil {
-			return nil, 0, err
-		}
-		t, err := n.roundTrip(ctx, nil, false)
-		return n, t.life, err
-	}
-	subscribed, subscribedLife, err := identify()
-	if err != nil {
-		return subscription{}, err
-	}
-	check := func() error {
-		n, life, err := identify()
-		if err == nil && (n != subscribed || life != subscribedLife) {
-			return errNewPrimary
-		}
-		return err
-	}
-	return subscription{pubsub: subscribed.bounded().Subscribe(ctx, topics...), check: check}, nil
-}
-
 // A watch has one ping in flight at a time. Its pong comes after everything that
 // was published before it was sent. The client's own health check never waits
 // for a pong, and hides reconnects.
@@ -56,11 +24,12 @@ type watch struct {
 	end      context.CancelCauseFunc
 	received chan any
 	pings    chan string // their payloads
+	topics   []string
 }
 
 // Watch implements [backend.Watcher] with publish and subscribe.
 func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
-	w, tasks := watch{received: make(chan any, 64), pings: make(chan string, 1)}, coalesce.Tasks(b.mux)
+	w, tasks := watch{topics: topics, received: make(chan any, 64), pings: make(chan string, 1)}, coalesce.Tasks(b.mux)
 	w.ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
 	defer context.AfterFunc(tasks.Context(), func() { w.end(backend.ErrClosed) })()
@@ -73,7 +42,7 @@ func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener
 			w.converse(s)
 		}
 	})
-	return w.listen(len(topics), l)
+	return w.listen(l)
 }
 
 func (w watch) converse(s subscription) {
@@ -109,7 +78,8 @@ func (w watch) converse(s subscription) {
 
 // listen pings only once each topic is confirmed: after a failed SUBSCRIBE the
 // client reconnects, and would answer pings while it hears nothing.
-func (w watch) listen(unconfirmed int, l backend.Listener) error {
+func (w watch) listen(l backend.Listener) error {
+	unconfirmed := len(w.topics)
 	var pinged time.Time
 	payload := rand.Text()
 	var due <-chan time.Time
@@ -128,8 +98,13 @@ func (w watch) listen(unconfirmed int, l backend.Listener) error {
 		case received := <-w.received:
 			switch received := received.(type) {
 			case *redis.Message:
-				l.Announced(received.Payload)
+				if slices.Contains(w.topics, received.Channel) {
+					l.Announced(received.Payload)
+				}
 			case *redis.Subscription:
+				if !slices.Contains(w.topics, received.Channel) {
+					break // the subscription's own channel
+				}
 				if unconfirmed--; unconfirmed < 0 {
 					return errors.New("goredis: the subscription was interrupted")
 				} else if unconfirmed == 0 {

@@ -73,6 +73,9 @@ func reservePort(t T) string {
 	return ""
 }
 
+// Port returns a free port, which stays reserved until the test ends.
+func Port(t T) string { return reservePort(t) }
+
 func loopback(port string) string { return "127.0.0.1:" + port }
 
 // Server is a process that the test owns.
