@@ -178,7 +178,10 @@ func watchThroughAFailover(t *testing.T, rule string) {
 	sentinel.Watcher.Await(1, "OK", "sentinel", "failover", testserver.MasterName)
 	for i, w := range watches {
 		select {
-		case <-w.ended:
+		case err := <-w.ended:
+			if err == nil {
+				t.Errorf("watch %d ended without an error", i)
+			}
 		case <-time.After(time.Minute):
 			t.Fatalf("watch %d stays on the old primary", i)
 		}
