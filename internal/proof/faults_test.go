@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/testserver"
 )
 
@@ -63,10 +64,13 @@ func (h *harness) linger() {
 	time.Sleep(time.Duration(h.random.Int64N(int64(sized(400*time.Millisecond, 2500*time.Millisecond)))))
 }
 
+func (h *harness) anyPrimary() *testserver.Server {
+	return h.primaries()[h.random.IntN(len(h.primaries()))]
+}
+
 // faults returns what can be done to this topology.
 func (h *harness) faults() map[string]func() {
 	worker := func() int { return h.random.IntN(len(h.workers)) }
-	primary := func() *testserver.Server { return h.servers[h.random.IntN(min(3, len(h.servers)))] }
 	onLinks := func(fault func(*testserver.Relay)) func() {
 		return func() {
 			for _, relay := range h.workers[worker()].relays {
@@ -79,13 +83,13 @@ func (h *harness) faults() map[string]func() {
 	losingData := func(fault func(*testserver.Server)) func() {
 		return func() {
 			began := now()
-			fault(primary())
+			fault(h.anyPrimary())
 			h.losses = append(h.losses, [2]int64{began, now()})
 		}
 	}
 	faults := map[string]func(){
 		"delayed replies": onLinks(func(r *testserver.Relay) { r.Delay(time.Duration(h.random.IntN(400)) * time.Millisecond) }),
-		"lost reply":      onLinks(func(r *testserver.Relay) { r.LoseReply("\xbe\x57\x01") }),
+		"lost reply":      onLinks(func(r *testserver.Relay) { r.LoseReply(entry.Magic) }),
 		"silent link":     onLinks((*testserver.Relay).Hang),
 		"cut link":        onLinks((*testserver.Relay).Refuse),
 		"kill -9": func() {
@@ -105,14 +109,15 @@ func (h *harness) faults() map[string]func() {
 		"flush":    losingData(h.flush),
 		"eviction": losingData(h.evict),
 	}
-	if !h.ReadOnly { // a replica would take over, and a failover is a stated limit
+	maps.Copy(faults, h.rollbackFaults())
+	if len(h.servers) == len(h.primaries()) { // else a replica would take over
 		faults["restart"] = losingData(func(s *testserver.Server) {
 			s.Stop()
 			s.Start()
 		})
 	}
 	if !h.Memcached {
-		faults["SCRIPT FLUSH"] = func() { primary().Do("script", "flush") }
+		faults["SCRIPT FLUSH"] = func() { h.anyPrimary().Do("script", "flush") }
 	}
 	if h.cluster != nil {
 		faults["resharding"] = h.reshard()
@@ -156,19 +161,19 @@ func (h *harness) reshard() func() {
 		}
 		for range 4 {
 			key := fmt.Sprint("bb:row:", h.random.IntN(rowCount))
-			slot := must(strconv.Atoi(h.servers[0].Do("cluster", "keyslot", key)))
+			slot := must(strconv.Atoi(h.primaries()[0].Do("cluster", "keyslot", key)))
 			from, moved := owners[slot]
 			if !moved {
 				from = (slot*3 + 2) / 16384
 			}
 			owners[slot] = (from + 1) % 3
-			h.cluster.MoveSlot(slot, h.servers[from], h.servers[owners[slot]], func() { time.Sleep(50 * time.Millisecond) })
+			h.cluster.MoveSlot(slot, h.primaries()[from], h.primaries()[owners[slot]], func() { time.Sleep(50 * time.Millisecond) })
 		}
 	}
 }
 
 func TestNoFaultGivesAStaleRead(t *testing.T) {
-	each(t, []string{"redis", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
+	each(t, []string{"redis", "sentinel", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
 		h := newHarness(t, top, "")
 		faults := h.faults()
 		var injected []string
@@ -189,8 +194,8 @@ func TestNoFaultGivesAStaleRead(t *testing.T) {
 			}
 		}
 		v := h.judge()
-		t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d others",
-			*seed, v.reads, v.writes, len(injected), v.localLimit, v.otherLimit)
+		t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d around a restart or failover, %d others",
+			*seed, v.reads, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
 		if v.broken > 0 || v.reads == 0 || v.writes == 0 {
 			t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
 		}
@@ -202,11 +207,14 @@ func TestNoFaultGivesAStaleRead(t *testing.T) {
 
 func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
 	alone(t)
-	for _, flaw := range []string{"plain", "no leases", "no holds"} {
+	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives"} {
 		t.Run(flaw, func(t *testing.T) {
 			h := newHarness(t, start(t, "redis"), flaw)
 			var v verdict
 			testserver.Eventually(t, "a stale read is found", func() bool {
+				if flaw == "no lives" {
+					h.restartFromSnapshot()
+				}
 				time.Sleep(200 * time.Millisecond)
 				v = h.judge()
 				return v.broken > 0

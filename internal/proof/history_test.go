@@ -67,6 +67,23 @@ type history struct {
 	files    []string
 	localLag map[int32]time.Duration // for the processes with a local tier
 	losses   [][2]int64              // when a server may have dropped holds
+	doubts   []doubt
+}
+
+// A doubt is the limit of Fresh around a restart or failover: a read between from and
+// until may miss the invalidations that landed after kept, and no earlier ones.
+type doubt struct{ kept, from, until int64 }
+
+// certainAt returns the time up to which a read must heed invalidations, if its
+// process lags by so much.
+func (h *history) certainAt(read event, lag int64) int64 {
+	certain := read.Began
+	for _, d := range h.doubts {
+		if d.from <= read.At && read.Began-lag <= d.until {
+			certain = min(certain, d.kept)
+		}
+	}
+	return certain
 }
 
 func (h *history) size() (events int) {
@@ -118,6 +135,7 @@ type verdict struct {
 	reads, writes int
 	broken        int // reads that a promise forbids
 	localLimit    int // old rows from a local tier, within its bound
+	rollbackLimit int // old rows during a doubt
 	otherLimit    int // old rows whose invalidation was on its way, owed, or died with its process
 	first         string
 }
@@ -165,9 +183,15 @@ func (h *history) judge() (v verdict) {
 			at, known := firstIntent[[2]int32{e.Key, floor}]
 			return !known || at > e.At
 		}
-		switch floor := max(promised.at(e.Process, e.Key, e.Began), promised.at(0, e.Key, e.Began-int64(h.localLag[e.Process]))); {
+		lag := int64(h.localLag[e.Process])
+		floorAt := func(when int64) int32 {
+			return max(promised.at(e.Process, e.Key, when), promised.at(0, e.Key, min(when, e.Began-lag)))
+		}
+		switch floor := floorAt(h.certainAt(e, lag)); {
 		case below(floor):
 			v.broken, v.first = v.broken+1, cmp.Or(v.first, fmt.Sprintf("%+v, when version %d was promised", e, floor))
+		case below(floorAt(e.Began)):
+			v.rollbackLimit++
 		case below(promised.at(0, e.Key, e.Began)):
 			v.localLimit++
 		case below(commits.at(0, e.Key, e.Began)):

@@ -121,49 +121,6 @@ func TestWithOneShardDownTheOthersStillHit(t *testing.T) {
 	})
 }
 
-func TestAFailoverGivesNoErrorAndBringsBackOnlyWhatTheReplicaMissed(t *testing.T) {
-	alone(t)
-	for name, lagging := range map[string]bool{"Sentinel": false, "Cluster": false, "Sentinel, lagging": true, "Cluster, lagging": true} {
-		t.Run(name, func(t *testing.T) {
-			if alone(t); lagging && !*long {
-				t.Skip("it only measures; use -long")
-			}
-			var at target
-			var primary, replica *testserver.Server
-			if name[0] == 'S' {
-				s := testserver.StartSentinel(t)
-				at, primary, replica = target{Addrs: []string{s.Watcher.Addr}, Master: testserver.MasterName}, s.Primary, s.Replica
-			} else {
-				cluster := testserver.DefaultRedis.StartCluster(t, true)
-				at, primary, replica = target{Addrs: cluster.Addrs()}, cluster.Primaries[0], cluster.Replicas[0]
-			}
-			c, writer := newCache(t, at, rowOptions()), newCache(t, at.patient(), rowOptions())
-			keys := slices.DeleteFunc(fill(t, writer, sized(30, 3000)), func(key int) bool {
-				return name[0] == 'C' && primary.Do("cluster", "countkeysinslot", primary.Do("cluster", "keyslot", c.ServerKey(key))) == "0"
-			})
-			replica.Await(1, fmt.Sprint(len(keys)), "dbsize")
-			awaitCaching(t, c, keys[0], 0)
-			if lagging {
-				replica.Do("config", "set", "masterauth", "wrong", "masteruser", "nobody")
-				primary.Do("client", "kill", "type", "replica")
-			}
-			for _, key := range keys {
-				must(0, writer.Delete(t.Context(), key))
-			}
-			primary.Stop()
-			took := timed(func() {
-				testserver.Eventually(t, "caching resumes", func() bool {
-					must(c.Get(t.Context(), keys[0], row(1)))
-					_, err := c.Peek(t.Context(), keys[0])
-					return err == nil
-				})
-			})
-			back := must(c.GetMany(t.Context(), keys[1:], func(context.Context, []int) (map[int]int, error) { return nil, nil }))
-			t.Logf("caching resumed after %v, and %d of %d deleted entries came back", took, len(back), len(keys)-1)
-		})
-	}
-}
-
 func TestAFloodOfAbsentKeysKeepsToTheLimitInFlatMemory(t *testing.T) {
 	onBoth(t, func(t *testing.T, top topology) {
 		c, size := newCache(t, top.target, rowOptions()), sized(2000, 1_000_000)

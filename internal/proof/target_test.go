@@ -29,9 +29,14 @@ type target struct {
 	ReadOnly  bool
 	Relays    map[string]string // by server address
 	Timeout   time.Duration     // 0 is the default
+
+	resolve func() string // if set, the address that every dial reaches
 }
 
 func (t target) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if t.resolve != nil {
+		addr = t.resolve()
+	}
 	return new(net.Dialer).DialContext(ctx, network, cmp.Or(t.Relays[addr], addr))
 }
 
@@ -73,8 +78,20 @@ func (t target) relayed(test *testing.T, servers []*testserver.Server) (_ target
 // A topology is private servers.
 type topology struct {
 	target
-	servers []*testserver.Server // the primaries first
-	cluster *testserver.Cluster
+	servers  []*testserver.Server // those that began as primaries first
+	cluster  *testserver.Cluster
+	sentinel *testserver.Sentinel
+}
+
+// primaries follows failovers.
+func (top topology) primaries() []*testserver.Server {
+	switch {
+	case top.cluster != nil:
+		return top.cluster.Primaries
+	case top.sentinel != nil:
+		return []*testserver.Server{top.sentinel.Primary}
+	}
+	return top.servers
 }
 
 func start(t *testing.T, name string) (top topology) {
@@ -85,6 +102,10 @@ func start(t *testing.T, name string) (top topology) {
 		top.ReadOnly = name == "cluster-replicas"
 		top.cluster = testserver.DefaultRedis.StartCluster(t, top.ReadOnly)
 		top.servers = append(append(top.servers, top.cluster.Primaries...), top.cluster.Replicas...)
+	case "sentinel":
+		s := testserver.StartSentinel(t)
+		s.Watcher.Do("sentinel", "set", testserver.MasterName, "down-after-milliseconds", 60_000) // it fails over only when told to
+		return topology{target: watchedBy(s), servers: []*testserver.Server{s.Primary, s.Replica}, sentinel: s}
 	case "memcached":
 		top.Memcached, top.servers = true, append(top.servers, testserver.StartMemcached(t, "-m", "1024"))
 	case "memcached-3": // small enough to evict

@@ -221,6 +221,15 @@ type flawed struct {
 	flaw string
 }
 
+// Get hides the server's life, as the embedding hides [backend.Mortal]. That is a flaw
+// only when the server goes back in time.
+func (f flawed) Get(ctx context.Context, keys []string, results []backend.Result) {
+	f.Backend.Get(ctx, keys, results)
+	for i := range results {
+		results[i].Life = 0
+	}
+}
+
 func (f flawed) Apply(ctx context.Context, ops []backend.Op) []error {
 	for i, op := range ops {
 		var e entry.Entry

@@ -85,7 +85,8 @@ type Server struct {
 	t       T
 	command []string
 	log     string
-	asUser  bool // it refuses to run as root
+	dir     string // where Redis keeps its files
+	asUser  bool   // it refuses to run as root
 	process *os.Process
 	exited  chan struct{}
 }

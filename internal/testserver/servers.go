@@ -52,6 +52,7 @@ func (f Flavour) Start(t T, args ...string) *Server {
 	t.Helper()
 	dir := t.TempDir()
 	s, port := newServer(t)
+	s.dir = dir
 	s.command = []string{f.path(t), "--bind", "127.0.0.1", "--port", port, "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0"}
 	for _, arg := range args {
 		s.command = append(s.command, strings.ReplaceAll(arg, "{port}", port))
