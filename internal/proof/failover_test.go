@@ -48,6 +48,14 @@ func TestNoCacheEntryOrTagReturnsAfterARestartOrFailover(t *testing.T) {
 		if t.Logf("the server has %d of %d deleted entries again", restored, len(untagged)); restored == 0 && !r.racy {
 			t.Fatal("the server lost no delete, so the test shows nothing")
 		}
+		if r.racy {
+			probe := len(keys)
+			testserver.Eventually(t, "the reader talks to the new primary", func() bool {
+				probe++
+				must(reader.Get(t.Context(), probe, row(1)))
+				return primary.Do("exists", reader.ServerKey(probe)) == "1"
+			})
+		}
 		time.Sleep(noticeBound)
 		for _, key := range keys {
 			awaitCaching(t, reader, key, 1) // which fails on the old row

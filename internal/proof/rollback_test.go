@@ -3,6 +3,7 @@
 package proof
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ type rollback struct {
 	// After begin, writes are doomed. Its result loses them, and returns the
 	// primary as soon as there is one again.
 	begin func() (lose func() *testserver.Server)
-	racy  bool // on a slow machine, the writes may come too late to be lost
+	racy  bool // the old primary lives on, and each client leaves it in its own time
 }
 
 func restarting(s *testserver.Server, persist func() (crash func())) rollback {
@@ -54,6 +55,8 @@ func rollbacks() map[string]func(*testing.T) rollback {
 				s.Promote()
 				return func() *testserver.Server {
 					s.AwaitSwitch()
+					_, port, _ := strings.Cut(s.Primary.Addr, ":")
+					s.Watcher.Await(1, port, "sentinel", "master", testserver.MasterName) // only now are clients told
 					return s.Primary
 				}
 			}}
