@@ -86,3 +86,8 @@ func Write(ctx context.Context, change func(context.Context) error) error {
 //
 // The result matches err with errors.Is, and is nil if err is.
 func RolledBack(err error) error { return invalidate.RolledBack(err) }
+
+// Untracked returns a context whose reads are no dependencies of the loader that makes
+// them. Without it, what a loader returns hits only while each Cache entry that it
+// read, at any depth, is a hit with the same content.
+func Untracked(ctx context.Context) context.Context { return cache.Untracked(ctx) }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
-	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/local"
 )
 
@@ -39,27 +38,25 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 	}
 	c := &Cache[K, V]{typed: t, options: o, absent: o.Negative.Err()}
 	config := cache.Config{
-		Backend:     b,
-		Space:       t.space,
-		Report:      t.report,
-		Values:      values[K, V]{c},
-		Shape:       t.plan.Shape(t.codec),
-		Plan:        t.plan,
-		MaxBatch:    cmp.Or(o.MaxBatch, defaultMaxBatch),
-		MaxLoads:    cmp.Or(o.MaxLoads, defaultMaxLoads),
-		LoadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),
-		Policy:      o.TTL,
-		MaxGrace:    entry.Span(o.TTL.StaleIfError()),
-		Negative:    o.Negative,
-		ReplicaLag:  o.ReplicaLag,
+		Backend:      b,
+		Space:        t.space,
+		Report:       t.report,
+		Values:       values[K, V]{c},
+		Shape:        t.plan.Shape(t.codec),
+		Plan:         t.plan,
+		MaxBatch:     cmp.Or(o.MaxBatch, defaultMaxBatch),
+		MaxLoads:     cmp.Or(o.MaxLoads, defaultMaxLoads),
+		LoadTimeout:  cmp.Or(o.LoadTimeout, defaultLoadTimeout),
+		Policy:       o.TTL,
+		VariesPolicy: o.TTLFor != nil,
+		HasTagsFor:   o.TagsFor != nil,
+		Negative:     o.Negative,
+		ReplicaLag:   o.ReplicaLag,
 		Local: local.Config{
 			Size:     o.Local.Size,
 			MaxBytes: cmp.Or(o.Local.MaxBytes, defaultMaxBytes),
 			MaxAge:   cmp.Or(o.Local.MaxAge, defaultMaxAge),
 		},
-	}
-	if o.TTLFor != nil {
-		config.MaxGrace = entry.Forever
 	}
 	if o.Loader != nil {
 		config.Loader = loader[K, V](o.Loader)
@@ -82,7 +79,8 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 //
 // The loader runs on a goroutine of its own, with none of ctx's values. If ctx
 // ends first, Load returns, and the load goes on and is stored. A loader that reads
-// a Cache must pass on the context that it was given.
+// a Cache must pass on the context that it was given. Its result then hits only while
+// each entry that it read does; see [Untracked].
 func (c *Cache[K, V]) Load(ctx context.Context, key K) (value V, err error) {
 	if !c.hasLoader() {
 		return value, errNoLoader
@@ -164,6 +162,18 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 func (c *Cache[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
 	return c.core.Invalidations().DeleteTags(ctx, tagKeys(tags, c.typed.space.Tag))
 }
+
+// Clear is [Cache.Delete] for every key of this Cache, in every process. Its cost
+// does not depend on their number. It takes a second, which is how long other
+// processes may go without looking. Inside [Write] it is made again at the end.
+//
+// If it does not land, the error matches [ErrPending]. It then holds in this process,
+// and is retried until the Cache closes.
+func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.core.Clear(ctx) }
+
+// SetBypass makes this process's reads go to their loader, and store nothing, until
+// it is turned off. Invalidations go on, so the cache is right when it is used again.
+func (c *Cache[K, V]) SetBypass(on bool) { c.core.SetBypass(on) }
 
 // Flush waits until the Cache owes no invalidation. If ctx ends first, the error
 // matches [ErrPending]. If any was given up since the last Flush, it matches [ErrLost].

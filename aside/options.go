@@ -44,6 +44,9 @@ type CacheOptions[K comparable, V any] struct {
 
 	// TTLFor is for a value that knows its own deadline. The zero Policy means
 	// TTL. With an invalid one, the value is returned but not cached.
+	//
+	// Each reader asks it again, and counts the answer from the time of the load. So
+	// for a fixed moment return ttl.Until, and not ttl.For.
 	TTLFor func(K, V) ttl.Policy
 
 	// Negative says what counts as an absent row, and how long that is cached.
@@ -52,6 +55,11 @@ type CacheOptions[K comparable, V any] struct {
 	// Tags names the groups that a key belongs to, for [Cache.DeleteTag]. They
 	// depend on the key alone, because they must be known before the load.
 	Tags func(K) []string
+
+	// TagsFor names the tags that only the loaded value shows, such as the rows of a
+	// list. A tag must be known before the load, so a value with a tag that its
+	// previous entry lacked is loaded twice.
+	TagsFor func(K, V) []string
 
 	// Local adds a tier inside the process.
 	Local LocalOptions

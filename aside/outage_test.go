@@ -54,7 +54,7 @@ func TestAfterTheFirstTimeoutReadsDoNotAskASilentServer(t *testing.T) {
 		for i := range 100 {
 			db.wantRow(t, c, fmt.Sprint(i), fmt.Sprint(i))
 		}
-		equal(t, "reads that waited for the server", c.Stats().BackendErrors, 1)
+		equal(t, "keys that waited for the server", c.Stats().BackendErrors, 2) // the first, and the marker beside it
 		relay.Heal()
 		testserver.Eventually(t, "caching resumes", func() bool { return db.cached(t, c, "a") })
 	})

@@ -22,7 +22,7 @@ func (c *Cache[K, V]) readOne(ctx context.Context, key K, mode cache.Mode, load 
 		return value, err
 	}
 	var kept cache.Answer
-	if c.core.Local(&call, name, &kept) {
+	if c.core.Local(ctx, &call, name, &kept) {
 		return c.open(&kept)
 	}
 	r := c.core.NewRead(call)
@@ -50,7 +50,7 @@ func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode,
 	r, buffer := c.core.NewRead(call), make([]byte, 0, keys.MaxKey)
 	for _, key := range wanted {
 		name, failure := c.typed.namer.Append(buffer, key)
-		if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(&call, name, &kept) {
+		if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
 			collect(key, &kept)
 		} else {
 			r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
@@ -105,6 +105,13 @@ func (v values[K, V]) Policy(key, value any) ttl.Policy {
 		}
 	}
 	return o.TTL
+}
+
+func (v values[K, V]) TagsFor(key, value any) []string {
+	if v.cache.options.TagsFor == nil {
+		return nil
+	}
+	return tagKeys(v.cache.options.TagsFor(key.(K), *value.(*V)), v.cache.typed.space.Tag)
 }
 
 // loader and batchLoader implement [cache.Loader].

@@ -32,7 +32,8 @@ type work struct {
 
 // A result is how a flight ends.
 type result struct {
-	answer Answer
+	answer  Answer
+	cleared uint64 // the Cache's marker, before the answer was loaded or read
 
 	// leaseFailed is set, in place of an answer, if another process's load ended
 	// with no value or took too long.
@@ -99,6 +100,7 @@ func (c *Cache) await(ctx context.Context, r *Read, items []*Item, seats []seat)
 		case end.leaseFailed:
 			// With a failing loader, the last of N processes would wait N load times.
 			it.unawaited = true
+		case end.cleared < it.seen.cleared: // a Clear has overtaken it, and left its lease alone
 		case seats[i].Leads && end.answer.Value != nil:
 			it.Answer, it.answered = end.answer, true
 		case end.answer.private:

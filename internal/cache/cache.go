@@ -10,7 +10,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
-	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/flight"
 	"github.com/bestby-go/bestby/internal/invalidate"
 	"github.com/bestby-go/bestby/internal/keys"
@@ -32,6 +31,9 @@ type Values interface {
 
 	// Policy returns the lifetime of a value, which may be invalid.
 	Policy(key, value any) ttl.Policy
+
+	// TagsFor returns the server keys of the tags that a value shows.
+	TagsFor(key, value any) []string
 }
 
 // Config is the validated options of an aside.Cache.
@@ -48,11 +50,12 @@ type Config struct {
 	MaxBatch, MaxLoads  int
 	LoadTimeout         time.Duration
 
-	Policy     ttl.Policy
-	MaxGrace   entry.Millis // caps the grace of entries that others wrote
-	Negative   negative.Policy
-	ReplicaLag time.Duration
-	Local      local.Config
+	Policy       ttl.Policy
+	VariesPolicy bool // it has TTLFor
+	HasTagsFor   bool
+	Negative     negative.Policy
+	ReplicaLag   time.Duration
+	Local        local.Config
 }
 
 // Cache is safe for concurrent use.
@@ -64,11 +67,17 @@ type Cache struct {
 	invalidations *invalidate.Client
 	flights       *flight.Table[work, result]
 
+	markers markers
+
 	closed   atomic.Bool
+	bypass   atomic.Bool
 	tasks    *task.Group // goroutines that run only this library's code
 	loaders  *task.Group // those that call a loader, which may hang
 	reads    sync.Pool
 	loadTime atomic.Int64 // follows the slowest recent loads
+
+	// nestedBatch bounds batches once a batch loader has read a Cache; until then it is 0.
+	nestedBatch atomic.Int64
 }
 
 // New returns a Cache. It waits for no I/O.
@@ -82,7 +91,7 @@ func New(config Config) (*Cache, error) {
 		return nil, err
 	}
 	space := keyspace.Open(config.Backend, config.Space, config.Report, keyspace.Caching)
-	return &Cache{
+	c := &Cache{
 		config:        config,
 		report:        config.Report,
 		keyspace:      space,
@@ -91,7 +100,16 @@ func New(config Config) (*Cache, error) {
 		flights:       flight.NewTable[work, result](config.MaxLoads),
 		tasks:         task.NewGroup(),
 		loaders:       task.NewGroup(),
-	}, nil
+	}
+	c.markers.init(config.Space.Marker())
+	return c, nil
+}
+
+// SetBypass is aside.Cache.SetBypass.
+func (c *Cache) SetBypass(on bool) { c.bypass.Store(on) }
+
+func (c *Cache) sharesBackend(other *Cache) bool {
+	return c.config.Backend.Shared() == other.config.Backend.Shared()
 }
 
 // Invalidations returns what deletes this Cache's keys and tags.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/local"
 )
 
@@ -24,11 +25,13 @@ func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticke
 		}
 	case a.down || it.seen.state == entry.Down || ctx.Err() != nil && a.Err != nil:
 		// Nothing new is known of the entry.
-	case a.FreshUntil == 0 || a.Err != nil:
+	case a.source == nil || a.Err != nil:
 		c.local.Remove(it.Query.Name)
 	case it.joined && len(it.Query.Tags) > 0:
 		// A tag may have been invalidated after the lease, but before this ticket. The
 		// fill succeeds all the same, so only the leader's ticket proves anything.
+	case a.source.Derived(len(it.Query.Tags)) && a.source != &it.seen.slot.Entry:
+		c.local.Remove(it.Query.Name) // the same holds of its basis, until a hit has checked that
 	default:
 		c.keep(it, ticket)
 	}
@@ -37,7 +40,19 @@ func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticke
 func (c *Cache) keep(it *Item, ticket ticket) {
 	a := &it.Answer
 	value := local.Value{Absent: a.Absent}
-	from := local.Source{Key: it.Query.Name, Tags: it.Query.Tags, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
+	from := local.Source{Key: it.Query.Name, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
+	from.Tags = slices.Concat(it.Query.Tags, []string{c.markers.key})
+	if a.source == &it.seen.slot.Entry && it.hasBasis() {
+		// The copy goes with an invalidation of anything that it was built from.
+		names, markers := it.basisKeys()
+		topics := make([]string, len(names))
+		for i, name := range names {
+			topics[i] = keys.TopicOf(name)
+		}
+		c.local.Hear(topics)
+		from.Tags = slices.Concat(from.Tags, names, markers)
+		from.FreshUntil = min(from.FreshUntil, it.seen.basisUntil)
+	}
 	switch {
 	case a.Absent:
 	case c.config.Plan.Copyable():

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -10,12 +11,14 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/flight"
+	"github.com/bestby-go/bestby/ttl"
 )
 
 // A filling is what a job stores, for the flights that it decides.
 type filling struct {
 	flights []*keyFlight
 	entries []*entry.Entry // in place of each lease; nil removes it
+	derived bool           // the answers rest on more than their leases vouch for
 	places  []int          // in the job's flights
 }
 
@@ -38,10 +41,11 @@ func (c *Cache) conclude(ctx context.Context, j *job, end ending) {
 		switch {
 		case f.Work.lease == nil:
 		case l.answer.Err == nil:
-			e = c.entryFor(&l, f.Work.lease, j.began)
+			e = c.entryFor(j, &f.Work, &l)
 		default:
 			e = restored(f.Work.lease, j.began, end)
 		}
+		fill.derived = fill.derived || l.derived
 		fill.flights, fill.entries, fill.places = append(fill.flights, f), append(fill.entries, e), append(fill.places, i)
 	}
 	c.offer(j, &fill, false) // a caller whose deadline comes first need not wait for the backend
@@ -52,9 +56,9 @@ func (c *Cache) conclude(ctx context.Context, j *job, end ending) {
 		return
 	}
 	for n, err := range c.store(ctx, fill) {
-		if a, e := &j.answers[fill.places[n]], fill.entries[n]; err == nil && e != nil && a.Err == nil {
+		if a, e := &j.answers[fill.places[n]], fill.entries[n]; err == nil && e != nil && e.Deadline > entry.Now() && a.Err == nil {
 			stored := answerFrom(e)
-			a.FreshUntil, a.staleUntil = stored.FreshUntil, stored.staleUntil
+			a.source, a.FreshUntil, a.staleUntil = e, stored.FreshUntil, stored.staleUntil
 		}
 	}
 	if end.err != nil && j.purpose == refreshing {
@@ -73,7 +77,10 @@ func (c *Cache) offer(j *job, fill *filling, final bool) {
 		if e := fill.entries[n]; e != nil && c.hasDeadline(e) && a.Err == nil && !a.Stale {
 			proof.Deadline = e.Deadline.Time()
 		}
-		offered := result{answer: *a}
+		if fill.derived {
+			proof.Lease = 0 // those who joined late look the entry up, and so check all of it
+		}
+		offered := result{answer: *a, cleared: j.cleared}
 		if j.call.mode == Get {
 			offered.answer.Value = nil // the job's own caller has it
 		}
@@ -91,7 +98,13 @@ func (c *Cache) hasDeadline(e *entry.Entry) bool {
 
 // store replaces leases with their entries, and leaves no lease behind.
 func (c *Cache) store(ctx context.Context, fill filling) []error {
-	errs := c.replaceLeases(ctx, fill.flights, fill.entries)
+	entries := slices.Clone(fill.entries)
+	for i, f := range fill.flights {
+		if l := f.Work.lease; entries[i] == nil && l != nil && l.slot.Other.Bytes != nil {
+			entries[i] = &entry.Entry{Kind: entry.Value, Shape: l.slot.Shape, Other: l.slot.Other} // only to carry that
+		}
+	}
+	errs := c.replaceLeases(ctx, fill.flights, entries)
 	var refused []*keyFlight
 	for i, err := range errs {
 		if errors.Is(err, backend.ErrTooLarge) {
@@ -124,24 +137,50 @@ func (c *Cache) storeLater(fill filling) {
 
 // entryFor counts the deadline from the start of the load, when the data was
 // certainly current. It returns nil for what is not to be stored.
-func (c *Cache) entryFor(l *loaded, held *lease, began time.Time) *entry.Entry {
-	deadline := l.policy.Deadline(began)
-	if entry.At(deadline) <= entry.At(began) {
+func (c *Cache) entryFor(j *job, w *work, l *loaded) *entry.Entry {
+	if entry.At(l.policy.Deadline(j.began)) <= entry.At(j.began) || c.lagsBehindClear(j) {
 		return nil
 	}
-	e := &entry.Entry{Kind: entry.Value, Token: held.slot.Token, Born: entry.Micros(began.UnixMicro()), Shape: c.config.Shape, Stamps: held.slot.Stamps, Payload: l.answer.payload}
+	lease := &w.lease.slot
+	e := &entry.Entry{
+		Kind:         entry.Value,
+		Token:        lease.Token,
+		Shape:        lease.Shape,
+		Deadline:     c.deadlineOf(l.policy, l.answer.Absent, j.began),
+		Born:         entry.Micros(j.began.UnixMicro()),
+		Cleared:      j.cleared,
+		Stamps:       slices.Concat(lease.Stamps[:len(w.item.Query.Tags)], l.stamps),
+		Dependencies: l.dependencies,
+		Other:        lease.Other,
+		Payload:      l.answer.payload,
+	}
+	if jitter := l.policy.Jitter(); jitter > 0 && !l.answer.Absent {
+		e.Deadline -= entry.Millis(float64(e.Deadline-entry.At(j.began)) * jitter * rand.Float64())
+	}
+	if l.until != 0 {
+		e.Deadline = min(e.Deadline, l.until)
+	}
 	if l.answer.Absent {
-		e.Kind, e.Deadline = entry.Absent, min(entry.At(began.Add(c.config.Negative.Lifetime())), entry.At(deadline))
-		return e
+		e.Kind = entry.Absent
+	} else {
+		e.RefreshAt, e.Grace = refreshTime(l.policy, j.began, e.Deadline), entry.Span(l.policy.StaleIfError())
 	}
-	if jitter, ahead := l.policy.Jitter(), l.policy.RefreshAhead(); jitter > 0 || ahead > 0 {
-		lifetime := float64(deadline.Sub(began))
-		cut := lifetime * jitter * rand.Float64()
-		deadline = deadline.Add(-time.Duration(cut))
-		if ahead > 0 {
-			e.RefreshAt = entry.At(deadline.Add(-time.Duration((lifetime - cut) * ahead)))
-		}
-	}
-	e.Deadline, e.Grace = entry.At(deadline), entry.Span(l.policy.StaleIfError())
 	return e
+}
+
+// deadlineOf is the latest deadline of what was loaded at a time.
+func (c *Cache) deadlineOf(policy ttl.Policy, absent bool, loaded time.Time) entry.Millis {
+	deadline := entry.At(policy.Deadline(loaded))
+	if absent {
+		return min(deadline, entry.At(loaded.Add(c.config.Negative.Lifetime())))
+	}
+	return deadline
+}
+
+// refreshTime is 0 unless the policy refreshes ahead.
+func refreshTime(policy ttl.Policy, loaded time.Time, deadline entry.Millis) entry.Millis {
+	if policy.RefreshAhead() == 0 {
+		return 0
+	}
+	return deadline - entry.Millis(math.Ceil(float64(deadline-entry.At(loaded))*policy.RefreshAhead()))
 }

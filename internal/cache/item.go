@@ -73,13 +73,14 @@ type Answer struct {
 	// when its grace ends, if it has one. Both are 0 if it is not on the backend.
 	FreshUntil, staleUntil entry.Millis
 
-	payload []byte // what Value is decoded from
-	private bool   // there is no payload: Value is the loader's own, and for one caller
-	down    bool   // the backend could not be asked
+	payload []byte       // what Value is decoded from
+	source  *entry.Entry // the entry that the backend holds for it, or nil
+	private bool         // there is no payload: Value is the loader's own, and for one caller
+	down    bool         // the backend could not be asked
 }
 
 func answerFrom(e *entry.Entry) Answer {
-	a := Answer{payload: e.Payload, Absent: e.Kind == entry.Absent, FreshUntil: e.Deadline}
+	a := Answer{source: e, payload: e.Payload, Absent: e.Kind == entry.Absent, FreshUntil: e.Deadline}
 	if e.RefreshAt != 0 {
 		a.FreshUntil = min(e.RefreshAt, e.Deadline)
 	}

@@ -29,6 +29,7 @@ type job struct {
 	flights []*keyFlight // those of the attempt that it loads
 	began   time.Time
 	clock   uint64 // the flights' clock at that time
+	cleared uint64 // the Cache's marker at that time
 
 	returned   atomic.Bool // the loader has
 	concluding atomic.Bool // when the loader returns, or at LoadTimeout
@@ -65,13 +66,15 @@ func (c *Cache) keysPerLoad() int {
 	if c.config.BatchLoader == nil {
 		return 1
 	}
-	return c.config.MaxBatch
+	return c.maxBatch()
 }
 
 // detach loads flights with the Cache's loader, on goroutines of their own.
 func (c *Cache) detach(call Call, flights []*keyFlight, why purpose, share time.Duration) {
-	// A load inside a loader keeps its scope, and so cannot join others.
-	if why == missing && call.scope == nil && c.config.BatchLoader != nil {
+	// A load inside a loader keeps its scope, and so cannot join others. Nor are calls
+	// gathered for a loader that reads Caches: their entries would depend on each other's.
+	gathers := c.config.BatchLoader != nil && call.scope == nil && c.nestedBatch.Load() == 0
+	if why == missing && gathers {
 		for _, batch := range c.flights.Gather(flights, c.config.MaxBatch) {
 			j := &job{call: call, purpose: why, share: share, attempt: batch}
 			c.start(func() {
@@ -138,6 +141,6 @@ func (c *Cache) refuse(ctx context.Context, j *job, cause error) {
 	j.clock, j.answers = c.flights.Tick(), slices.Repeat([]Answer{{Err: err}}, len(j.flights))
 	c.fallBack(ctx, j)
 	for i, f := range j.flights {
-		c.flights.Offer(f, result{answer: j.answers[i]}, flight.Proof{Began: j.clock})
+		c.flights.Offer(f, result{answer: j.answers[i], cleared: c.markers.own.Load()}, flight.Proof{Began: j.clock})
 	}
 }

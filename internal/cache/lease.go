@@ -85,10 +85,11 @@ func (c *Cache) leaseFor(it *Item, tags map[string]keyspace.Ensured) (*backend.O
 		stamps, tagsUntil = append(stamps, tag.Stamp), min(tagsUntil, tag.Until)
 	}
 	e, _ := it.seen.previous()
-	if !slices.Equal(stamps, e.Stamps) {
-		e = entry.Entry{} // a tag has changed since the lookup, so the value is invalid
+	if len(e.Stamps) < len(stamps) || !slices.Equal(stamps, e.Stamps[:len(stamps)]) {
+		e = entry.Entry{Stamps: stamps} // there is no value, or a tag has changed since the lookup
 	}
-	e.Kind, e.Shape, e.Stamps, e.LeaseUntil = entry.Lease, c.config.Shape, stamps, entry.Now()+entry.Span(leaseTime)
+	e.Kind, e.Shape, e.Other = entry.Lease, it.seen.shape, it.seen.other(it.Query.Name)
+	e.LeaseUntil = entry.Now() + entry.Span(leaseTime)
 	op, err := it.seen.slot.Replace(it.Query.Name, &e)
 	if err != nil {
 		return nil, nil
@@ -132,12 +133,17 @@ func (c *Cache) versionTags(ctx context.Context, flights []*keyFlight) map[strin
 	if tags == nil {
 		return nil
 	}
-	now, policy := time.Now(), c.config.Policy
-	until := max(entry.At(policy.Deadline(now)).Plus(entry.Span(policy.StaleIfError())), entry.At(now.Add(leaseTime)))
+	until := c.tagLifetime()
 	for i, tag := range c.keyspace.EnsureTags(ctx, names, slots, func(string) entry.Millis { return until }) {
 		tags[names[i]] = tag
 	}
 	return tags
+}
+
+// tagLifetime is until when a tag must last for an entry that is loaded now.
+func (c *Cache) tagLifetime() entry.Millis {
+	now, policy := time.Now(), c.config.Policy
+	return max(entry.At(policy.Deadline(now)).Plus(entry.Span(policy.StaleIfError())), entry.At(now.Add(leaseTime)))
 }
 
 func (c *Cache) renewLeases(ctx context.Context, flights []*keyFlight) {

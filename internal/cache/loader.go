@@ -5,32 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/bestby-go/bestby/internal/keyspace"
-	"github.com/bestby-go/bestby/internal/report"
-	"github.com/bestby-go/bestby/ttl"
 )
 
 var errGoexit = errors.New("bestby: the loader called runtime.Goexit")
-
-// Loader is a user's function, for distinct keys.
-type Loader interface {
-	Load(ctx context.Context, keys []any) (Rows, error)
-}
-
-// Rows is what a Loader found.
-type Rows struct {
-	Values  []any // for each key a *V, or nil if it is absent
-	Unasked int   // rows that it returned under other keys
-}
-
-// loaded is one key's part of a load.
-type loaded struct {
-	answer Answer
-	policy ttl.Policy // zero if it must not be stored
-}
 
 // An ending is how a call of a loader ended.
 type ending struct {
@@ -49,7 +29,7 @@ func (c *Cache) load(caller context.Context, j *job) {
 		}
 	}
 	ctx, observed := c.report.StartLoad(ctx, len(j.flights))
-	j.began = time.Now()
+	j.began, j.cleared = time.Now(), c.markers.own.Load()
 	ctx, cancel := context.WithDeadline(ctx, j.began.Add(c.config.LoadTimeout))
 	j.clock = c.flights.Begin(j.attempt, j.flights, (*work).leaseToken, cancel)
 
@@ -84,7 +64,14 @@ func (c *Cache) load(caller context.Context, j *job) {
 		cancel()
 		finish(caller, end)
 	}()
-	end.loaded, end.err = c.callLoader(ctx, j)
+	if c.config.HasTagsFor {
+		end.loaded, end.err = c.loadWithTagsFor(ctx, j)
+	} else {
+		end.loaded, end.err = c.callLoader(ctx, j, j.flights)
+	}
+	if end.err == nil {
+		c.applyBasis(j, &scope.basis, end.loaded)
+	}
 }
 
 // supervise looks after a slow load. It keeps the leases, and gives up at
@@ -137,94 +124,14 @@ func (c *Cache) loaderOf(j *job) Loader {
 	switch {
 	case j.call.mode == Get:
 		return j.call.loader
-	case len(j.flights) == 1 && c.config.Loader != nil:
-		return c.config.Loader
-	default:
+	case c.loaderIsBatch(j):
 		return c.config.BatchLoader
-	}
-}
-
-// callLoader runs all of the user's code that a load needs.
-func (c *Cache) callLoader(ctx context.Context, j *job) ([]loaded, error) {
-	keys := make([]any, len(j.flights))
-	for i, f := range j.flights {
-		keys[i] = f.Work.item.Query.Key
-	}
-	rows, err := c.loaderOf(j).Load(ctx, keys)
-	switch {
-	case err == nil:
-	case !c.config.Negative.IsAbsent(err):
-		return nil, err
-	case len(keys) > 1:
-		// Not wrapped: callers who share this load would take it for their own absence.
-		return nil, fmt.Errorf("bestby: a loader of %d keys returned %q, which does not say for which; leave absent keys out of the map", len(keys), err.Error())
 	default:
-		rows = Rows{Values: []any{nil}}
+		return c.config.Loader
 	}
-
-	results, absences := make([]loaded, len(keys)), 0
-	for i, value := range rows.Values {
-		if value == nil {
-			results[i] = loaded{answer: Answer{Absent: true}}
-			absences++
-		} else {
-			results[i] = c.prepare(keys[i], value)
-		}
-	}
-	if c.matchedExactly(j, rows, absences) {
-		for i := range results {
-			if results[i].answer.Absent {
-				results[i].policy = c.config.Policy
-			}
-		}
-	}
-	return results, nil
 }
 
-// prepare encodes a loaded value, and decodes it for the first caller, so that a miss
-// returns just what a hit will.
-func (c *Cache) prepare(key, value any) loaded {
-	l := loaded{policy: c.config.Values.Policy(key, value)}
-	l.answer.payload, l.answer.Err = c.config.Values.Encode(value)
-	if !c.decode(&l.answer) {
-		c.report.Count(report.Unstorable, 1)
-		c.report.Warn("a value is returned uncached", l.answer.Err)
-		return loaded{answer: Answer{Value: value, private: true}}
-	}
-	if err := ValidPolicy(l.policy); err != nil {
-		c.report.Warn("TTLFor returned an invalid policy, so the value is not cached", err)
-		l.policy = ttl.Policy{}
-	}
-	return l
-}
-
-// ValidPolicy reports a policy that a Cache cannot have.
-func ValidPolicy(p ttl.Policy) error {
-	if err := p.Validate(); err != nil || p.Idle() == 0 {
-		return err
-	}
-	return errors.New("a sliding lifetime would keep a busy key old; it is for a Store")
-}
-
-// matchedExactly reports whether the keys that a batch loader left out are really
-// absent. With a column that ignores case, the row for SPRING comes back as spring.
-func (c *Cache) matchedExactly(j *job, rows Rows, absences int) bool {
-	if rows.Unasked > 0 {
-		c.report.Warn("a batch loader returned keys that it was not asked for, so its absences are not remembered",
-			fmt.Errorf("%d such keys; does the column ignore case?", rows.Unasked))
-		return false
-	}
-	if absences == 0 || absences == len(j.flights) {
-		return true
-	}
-	// If it was asked for both spellings, the row has gone to only one of them.
-	found := map[string]bool{}
-	for i, f := range j.flights {
-		name, isFound := strings.ToLower(f.Work.item.Query.Name), rows.Values[i] != nil
-		if other, seen := found[name]; seen && other != isFound {
-			return false
-		}
-		found[name] = isFound
-	}
-	return true
+// loaderIsBatch reports whether j uses the Cache's BatchLoader.
+func (c *Cache) loaderIsBatch(j *job) bool {
+	return j.call.mode == Load && (len(j.flights) > 1 || c.config.Loader == nil)
 }

@@ -12,26 +12,22 @@ import (
 // readBatch keeps a huge call from queueing ahead of all other reads.
 const readBatch = 1024
 
-// A view is what one read of the backend showed of a key and its tags.
-type view struct {
-	state entry.State
-	at    time.Time
-	slot  keyspace.Slot
-	tags  []keyspace.Slot // kept only where a load may follow
-}
-
-// observe reads items and their tags into their views.
+// observe reads items into their views. That is one round trip for the keys, their
+// tags and the markers, and one more if any entry was built from others.
 func (c *Cache) observe(ctx context.Context, b *keyspace.Batch, items []*Item) {
 	for part := range slices.Chunk(items, readBatch) {
-		c.observePart(ctx, b, part)
+		c.observeEntries(ctx, b, part)
+		c.checkBases(ctx, b, part)
 	}
 }
 
-func (c *Cache) observePart(ctx context.Context, b *keyspace.Batch, items []*Item) {
+func (c *Cache) observeEntries(ctx context.Context, b *keyspace.Batch, items []*Item) {
 	b.Reset()
 	for _, it := range items {
-		it.seen = view{state: c.gate(&it.Query)}
-		if it.seen.state.Storable() {
+		it.seen = view{}
+		if state, shut := c.gate(it.Query.Name, it.Query.Tags); shut {
+			it.seen.state = state
+		} else {
 			b.Keys = append(b.Keys, it.Query.Name)
 		}
 	}
@@ -43,78 +39,90 @@ func (c *Cache) observePart(ctx context.Context, b *keyspace.Batch, items []*Ite
 			}
 		}
 	}
-	c.keyspace.ReadBatch(ctx, b)
+	c.readWithMarkers(ctx, b)
 
-	at, slots := time.Now(), b.Slots
+	at, slots, cleared := time.Now(), b.Slots, c.markers.own.Load()
 	tagOf := func(name string) *keyspace.Slot { return &b.Slots[tagPlaces[name]] }
 	for _, it := range items {
 		v := &it.seen
-		if v.at = at; !v.state.Storable() {
+		if v.at, v.cleared = at, cleared; !v.state.Storable() {
 			continue
 		}
 		v.slot, slots = slots[0], slots[1:]
-		v.slot.Grace = min(v.slot.Grace, c.config.MaxGrace)
-		v.state = c.classify(&v.slot, it.Query.Tags, tagOf, entry.At(at))
+		c.classify(it, tagOf)
 		for i := 0; v.state != entry.Hit && i < len(it.Query.Tags); i++ {
 			v.tags = append(v.tags, *tagOf(it.Query.Tags[i]))
 		}
 	}
 }
 
-// gate says whether a key bypasses the backend. It must be asked before the
-// read: afterwards, a debt could have been paid behind the value that was read.
-func (c *Cache) gate(q *Query) entry.State {
+// gate says whether a key and its tags bypass the backend, and why. It must be asked
+// before the read: afterwards, a debt could have been paid behind the value read.
+func (c *Cache) gate(name string, tags []string) (state entry.State, shut bool) {
 	switch {
-	case c.keyspace.SkipsReads(q.Name) || slices.ContainsFunc(q.Tags, c.keyspace.SkipsReads):
-		return entry.Down
-	case c.invalidations.Owes(q.Name) || slices.ContainsFunc(q.Tags, c.invalidations.Owes):
-		return entry.Held
+	case c.keyspace.SkipsReads(name) || slices.ContainsFunc(tags, c.keyspace.SkipsReads):
+		return entry.Down, true
+	case c.invalidations.Owes(name) || slices.ContainsFunc(tags, c.invalidations.Owes):
+		return entry.Held, true
 	}
-	return entry.Missing
+	return entry.Held, c.bypass.Load()
 }
 
-// classify is the state of the entry in s, given its tags.
-func (c *Cache) classify(s *keyspace.Slot, tags []string, tagOf func(string) *keyspace.Slot, now entry.Millis) entry.State {
-	if s.Err != nil {
-		return entry.Down
+// classify gives an item its state, from its slot and those of its tags.
+func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Slot) {
+	v, tags := &it.seen, it.Query.Tags
+	if v.slot.Err != nil {
+		v.state = entry.Down
+		return
 	}
-	current := len(s.Stamps) == len(tags)
+	v.shape = c.shapeOf(tags)
+	v.pickVersion(it.Query.Name)
+
+	current := len(v.slot.Stamps) >= len(tags)
 	for i, name := range tags {
 		switch tag := tagOf(name); {
 		case tag.Err != nil:
-			return entry.Down
-		case tag.Held(now):
-			return entry.Held
+			v.state = entry.Down
+			return
+		case tag.Held(entry.At(v.at)):
+			v.state = entry.Held
+			return
 		default:
-			current = current && s.Stamps[i].Version == tag.Version()
+			current = current && v.slot.Stamps[i].Version == tag.Version()
 		}
 	}
-	state := s.State(c.config.Shape, now)
-	if !current && state != entry.Held {
-		return entry.Missing
+	switch {
+	case !current:
+		v.dropValue()
+		v.slot.LeaseUntil = 0 // that load is of no use either
+	case v.slot.Cleared < v.cleared:
+		v.dropValue()
+	case v.slot.Cached() && v.slot.Deadline != 0:
+		c.applyOwnPolicy(it)
 	}
-	return state
+	v.judge()
 }
 
-// leaseSeen returns the token of the lease that was in force, or 0.
-func (v *view) leaseSeen() uint64 {
-	if v.state != entry.Leased {
-		return 0
+// applyOwnPolicy shortens the lifetime that the entry's writer gave it to the one
+// that this process would, so that a deploy which lowers it takes effect at once.
+func (c *Cache) applyOwnPolicy(it *Item) {
+	e, policy := &it.seen.slot.Entry, c.config.Policy
+	if c.config.VariesPolicy && e.Kind != entry.Absent {
+		value, err := c.config.Values.Decode(e.Payload)
+		if err != nil {
+			it.seen.dropValue()
+			return
+		}
+		it.seen.decoded, policy = value, c.config.Values.Policy(it.Query.Key, value)
 	}
-	return v.slot.Token
-}
-
-// previous returns the value in v that could still be served, if only as stale.
-func (v *view) previous() (e entry.Entry, ok bool) {
-	if v.state == entry.Missing || !v.state.Storable() || v.slot.Kind == entry.Absent {
-		return e, false
+	loaded := time.UnixMicro(int64(e.Born))
+	e.Grace = min(e.Grace, entry.Span(policy.StaleIfError()))
+	if deadline := c.deadlineOf(policy, e.Kind == entry.Absent, loaded); deadline < e.Deadline {
+		e.Deadline, e.RefreshAt = deadline, 0
+		if e.Kind != entry.Absent {
+			e.RefreshAt = refreshTime(policy, loaded, deadline)
+		}
 	}
-	e = v.slot.Entry
-	e.Kind, e.Token, e.LeaseUntil = entry.Value, 0, 0
-	if e.Deadline == 0 || e.UsefulUntil() <= entry.Now() {
-		return entry.Entry{}, false
-	}
-	return e, true
 }
 
 // backendShare is how long a caller with a short deadline waits for the backend,
@@ -134,13 +142,4 @@ func withLimit(ctx context.Context, limit time.Duration) (context.Context, conte
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, limit)
-}
-
-// tag returns the ith tag as it was seen. If that was not kept, it is the guess
-// that the tag is missing.
-func (v *view) tag(i int) keyspace.Slot {
-	if v.tags == nil {
-		return keyspace.Slot{}
-	}
-	return v.tags[i]
 }

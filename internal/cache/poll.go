@@ -53,7 +53,7 @@ func (c *Cache) poll(flights []*keyFlight) {
 // endWait reports whether what a poll saw ends f's wait, and offers the result if
 // there is one.
 func (c *Cache) endWait(f *keyFlight, seen *view, asOf uint64, overdue bool) bool {
-	awaited := &f.Work.item.seen.slot
+	awaited := f.Work.item.seen.lease()
 	proof := flight.Proof{Began: asOf}
 	switch {
 	case seen.state.Fresh():
@@ -61,11 +61,12 @@ func (c *Cache) endWait(f *keyFlight, seen *view, asOf uint64, overdue bool) boo
 			proof.Lease, proof.Deadline = seen.slot.Token, seen.slot.Deadline.Time()
 		}
 		if seen.slot.Kind == entry.Absent || c.decodes(seen.slot.Payload) {
-			c.flights.Offer(f, result{answer: answerFrom(&seen.slot.Entry)}, proof)
+			c.flights.Offer(f, result{answer: answerFrom(&seen.slot.Entry), cleared: seen.cleared}, proof)
 		}
 	case seen.leaseSeen() == awaited.Token && !overdue:
-		awaited.LeaseUntil = seen.slot.LeaseUntil
+		awaited.LeaseUntil = seen.lease().LeaseUntil
 		return false
+	case awaited.Shape != seen.shape && !overdue: // that load was another version's
 	case entry.Now() < awaited.LeaseUntil: // a holder that died says nothing of the loader
 		c.flights.Offer(f, result{leaseFailed: true}, proof)
 	}

@@ -22,21 +22,31 @@ var ErrMiss = errors.New("bestby: nothing is cached")
 func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, error) {
 	call := Call{mode: mode, loader: loader, scope: scopeOf(ctx)}
 	call.inWrite = mode != Load && invalidate.InWrite(ctx)
-	return call, c.Usable(ctx)
+	err := c.Usable(ctx)
+	if err != nil {
+		c.track(ctx, &call, "", &Answer{Err: err})
+	}
+	return call, err
 }
 
 // usesLocal is false inside a loader: the tier may lag a few milliseconds, and
 // the loader's result would be stored for a whole lifetime.
 func (c *Cache) usesLocal(call *Call) bool {
-	return c.local.Enabled() && call.scope == nil && !call.inWrite
+	return c.local.Enabled() && call.scope == nil && !call.inWrite && !c.bypass.Load()
 }
 
 // Local answers a key from the local tier, if it can.
-func (c *Cache) Local(call *Call, name []byte, a *Answer) bool {
+func (c *Cache) Local(ctx context.Context, call *Call, name []byte, a *Answer) bool {
 	if !c.usesLocal(call) {
 		return false
 	}
 	kept := c.local.Get(name)
+	if kept != nil && c.markers.due() {
+		share, cancel := withLimit(ctx, c.backendShare(ctx))
+		c.readMarkers(share, &keyspace.Batch{})
+		cancel()
+		kept = c.local.Get(name)
+	}
 	if kept == nil {
 		return false
 	}
@@ -55,6 +65,7 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 	}
 	if r.call.scope.repeats(c, r.Items) {
 		fail(r.pending, ErrCycle)
+		c.track(ctx, &r.call, "", &Answer{Err: ErrCycle})
 		return
 	}
 	// The ticket comes first. An answer is only as fresh as start, and must not be
@@ -99,7 +110,7 @@ func (c *Cache) answerFromView(r *Read, it *Item) bool {
 		return false
 	}
 	it.Answer = answerFrom(&it.seen.slot.Entry)
-	it.Answer.Stale = stale
+	it.Answer.Value, it.Answer.Stale = it.seen.decoded, stale
 	if it.answered = c.decode(&it.Answer); !it.answered {
 		it.Answer, it.seen.state = Answer{}, entry.Missing // another version wrote it
 	}
@@ -154,6 +165,7 @@ func (c *Cache) deliver(ctx context.Context, r *Read, it *Item, ticket ticket) {
 	}
 	a := &it.Answer
 	c.decode(a)
+	c.track(ctx, &r.call, it.Query.Name, a)
 	if c.local.Enabled() && !r.call.inWrite {
 		c.updateLocal(ctx, r, it, ticket)
 	}
@@ -194,6 +206,13 @@ func (c *Cache) declineLoads(ctx context.Context, misses []*Item) {
 func (c *Cache) batchSize(mode Mode) int {
 	if mode == Load && c.config.BatchLoader == nil {
 		return c.config.MaxLoads // each key needs a slot
+	}
+	return c.maxBatch()
+}
+
+func (c *Cache) maxBatch() int {
+	if limit := c.nestedBatch.Load(); limit > 0 {
+		return int(min(limit, int64(c.config.MaxBatch)))
 	}
 	return c.config.MaxBatch
 }

@@ -23,7 +23,7 @@ func (c *Cache) refreshDue(ctx context.Context, r *Read) {
 			due = append(due, it)
 		}
 	}
-	for batch := range slices.Chunk(due, c.config.MaxBatch) {
+	for batch := range slices.Chunk(due, c.maxBatch()) {
 		if c.Usable(ctx) == nil && (r.call.mode == Load || c.leavesRoom(ctx)) {
 			c.refresh(ctx, r, batch)
 		}

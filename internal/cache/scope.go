@@ -15,7 +15,8 @@ type scope struct {
 	outer   *scope
 	cache   *Cache
 	flights []*keyFlight // what it loads
-	ended   atomic.Bool  // a context can outlive its load
+	basis   basis
+	ended   atomic.Bool // a context can outlive its load
 }
 
 type scopeKey struct{}
@@ -35,8 +36,7 @@ func (s *scope) enter(ctx context.Context) context.Context {
 
 // loadsKeysOf reports whether s is under way, for the same entries as c has.
 func (s *scope) loadsKeysOf(c *Cache) bool {
-	own, other := &s.cache.config, &c.config
-	return own.Space == other.Space && own.Backend.Shared() == other.Backend.Shared() && !s.ended.Load()
+	return s.cache.config.Space == c.config.Space && s.cache.sharesBackend(c) && !s.ended.Load()
 }
 
 // loads reports whether s, or a scope around it, is loading a key.

@@ -39,7 +39,8 @@ func restored(l *lease, began time.Time, end ending) *entry.Entry {
 // fallBack replaces j's errors with the last good value, where the policy allows.
 // It reads that value afresh, so that a deleted one is never served.
 func (c *Cache) fallBack(ctx context.Context, j *job) {
-	if c.config.MaxGrace == 0 || j.call.inWrite {
+	mayHaveGrace := c.config.VariesPolicy || c.config.Policy.StaleIfError() > 0
+	if !mayHaveGrace || j.call.inWrite {
 		return
 	}
 	var failed []*Answer

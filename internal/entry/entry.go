@@ -23,7 +23,7 @@ func (k Kind) String() string {
 	return [...]string{"none", "value", "absent", "lease", "hold", "tag", "record", "marker"}[k]
 }
 
-// Stamp is the version of a tag, or of a marker, that an entry depends on.
+// Stamp is the version of a tag that an entry depends on.
 type Stamp struct {
 	Tag     string // its server key
 	Version uint64
@@ -55,11 +55,11 @@ type Entry struct {
 	Limit      Millis // how far it can slide
 	LeaseUntil Millis
 
-	Born Micros // when its load began, or it was created; 0 in version 1
-	Life uint64 // of the server, when its lease was taken or it became a tag
+	Born    Micros // when its load began, or it was created; 0 in version 1
+	Life    uint64 // of the server, when its lease was taken or it became a tag
+	Cleared uint64 // the version of its Cache's marker, before its load
 
 	Stamps       []Stamp
-	Markers      []Stamp
 	Dependencies []Dependency
 	Other        Other
 	Payload      []byte // read-only

@@ -33,7 +33,7 @@ const (
 	flagCompressed
 	flagBorn
 	flagLife
-	flagMarkers
+	flagCleared
 	flagDependencies
 	flagOther
 )
@@ -89,8 +89,8 @@ func (e *Entry) Encode(key string) ([]byte, error) {
 	if has(flagLife, e.Life != 0) {
 		b = le.AppendUint64(b, e.Life)
 	}
-	if has(flagMarkers, len(e.Markers) > 0) {
-		b = appendStamps(b, e.Markers)
+	if has(flagCleared, e.Cleared != 0) {
+		b = le.AppendUint64(b, e.Cleared)
 	}
 	if has(flagDependencies, len(e.Dependencies) > 0) {
 		b = appendDependencies(b, e.Dependencies)
@@ -171,8 +171,8 @@ func (e *Entry) decodeChecked(b []byte) bool {
 	if flags&flagLife != 0 {
 		e.Life = r.fixed(8)
 	}
-	if flags&flagMarkers != 0 {
-		e.Markers = r.stamps()
+	if flags&flagCleared != 0 {
+		e.Cleared = r.fixed(8)
 	}
 	if flags&flagDependencies != 0 {
 		for n := r.number(); n > 0 && !r.failed; n-- {

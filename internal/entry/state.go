@@ -1,6 +1,10 @@
 package entry
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/cespare/xxhash/v2"
+)
 
 // State is what a Cache's reader may do with a key.
 type State uint8
@@ -27,17 +31,49 @@ func (s State) Storable() bool { return s != Held && s != Down }
 // at a failing database, and so do not wait for it.
 const failureMemory Millis = 30_000
 
-// State says what e means to a reader whose type has this shape. The reader must
-// also check e's stamps.
-func (e *Entry) State(shape uint32, now Millis) State {
+// Cached reports whether e is of a kind that a Cache's readers write.
+func (e *Entry) Cached() bool { return e.Kind == Value || e.Kind == Absent || e.Kind == Lease }
+
+// Loading reports whether e is a lease that is in force.
+func (e *Entry) Loading(now Millis) bool { return e.Kind == Lease && now < e.LeaseUntil }
+
+// ForShape returns the Cache entry with this shape: e itself, the one that it carries
+// along, or the zero Entry.
+func (e *Entry) ForShape(key string, shape uint32) (found Entry) {
+	switch {
+	case !e.Cached():
+	case e.Shape == shape:
+		return *e
+	case found.Decode(key, e.Other.Bytes) == nil && found.Shape == shape:
+		return found
+	}
+	return Entry{}
+}
+
+// Derived reports whether e rests on more than the tags of its key, of which it has so many.
+func (e *Entry) Derived(tags int) bool { return len(e.Stamps) > tags || len(e.Dependencies) > 0 }
+
+// Content is a hash of all in e that others can depend on. A refresh that finds the
+// same row, or a lease that carries it, does not change it.
+func (e *Entry) Content() uint64 {
+	head := []byte{byte(Value)}
+	if e.Kind == Absent {
+		head[0] = byte(Absent)
+	}
+	head = appendDependencies(appendStamps(head, e.Stamps), e.Dependencies)
+	return xxhash.Sum64(binary.LittleEndian.AppendUint64(head, xxhash.Sum64(e.Payload)))
+}
+
+// State says what e means. The reader must also check its shape, its stamps, its
+// marker and its dependencies.
+func (e *Entry) State(now Millis) State {
 	if e.Held(now) {
 		return Held
 	}
-	cached := e.Kind == Value || e.Kind == Absent || e.Kind == Lease
-	if !cached || e.Shape != shape {
+	if !e.Cached() {
 		return Missing
 	}
-	loading := e.Kind == Lease && now < e.LeaseUntil
+	loading := e.Loading(now)
 	if now < e.Deadline {
 		if e.RefreshAt != 0 && now >= e.RefreshAt && !loading {
 			return Due
@@ -65,11 +101,21 @@ func (e *Entry) Held(now Millis) bool {
 }
 
 // Version returns the version of the tag in e, or 0.
-func (e *Entry) Version() uint64 {
-	if e.Kind != Tag || len(e.Payload) != 8 {
+func (e *Entry) Version() uint64 { return e.versionOf(Tag) }
+
+// MarkerVersion is Version for a marker.
+func (e *Entry) MarkerVersion() uint64 { return e.versionOf(Marker) }
+
+func (e *Entry) versionOf(kind Kind) uint64 {
+	if e.Kind != kind || len(e.Payload) != 8 {
 		return 0
 	}
 	return binary.LittleEndian.Uint64(e.Payload)
+}
+
+// NewMarker returns a marker entry.
+func NewMarker(version uint64) *Entry {
+	return &Entry{Kind: Marker, Deadline: Forever, Payload: binary.LittleEndian.AppendUint64(nil, version)}
 }
 
 // NewTag returns a tag entry. Its version is not its token, so that it can be

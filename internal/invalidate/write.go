@@ -18,6 +18,7 @@ type write struct {
 
 	mu      sync.Mutex
 	targets map[*Client]map[target]struct{}
+	atEnd   []func(context.Context)
 }
 
 type writeKey struct{}
@@ -47,6 +48,21 @@ func Write(ctx context.Context, change func(context.Context) error) error {
 		w.unsure.Add(-1)
 	}
 	return err
+}
+
+// AtEndOfWrite has f called when ctx's Write ends. It reports false if there is none.
+func AtEndOfWrite(ctx context.Context, f func(context.Context)) bool {
+	w := writeOf(ctx)
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ended.Load() {
+		return false
+	}
+	w.atEnd = append(w.atEnd, f)
+	return true
 }
 
 // hold reports false if the write has ended.
@@ -84,6 +100,9 @@ func (w *write) end(ctx context.Context) {
 			c.dropHolds(targets, inDoubt)
 			_ = c.deliver(ctx, targets) // the ledger reports a failure
 		})
+	}
+	for _, f := range w.atEnd {
+		all.Go(func() { f(ctx) })
 	}
 	all.Wait()
 }

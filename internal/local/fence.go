@@ -85,17 +85,22 @@ func (f *fence) vouchesFor(clock uint64, now time.Duration) bool {
 	return s != nil && int64(now) < s.liveUntil.Load() && s.began.Load() <= clock
 }
 
-// add starts to fence t. If that needs new topics, the subscription is made again.
-func (f *fence) add(t *Tier, w backend.Watcher, topics []string, lost func(error)) {
+// add starts to fence t.
+func (f *fence) add(t *Tier) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.stripes.Load() == nil {
 		f.stripes.Store(new([stripeCount]atomic.Uint64))
 	}
 	f.tiers = append(f.tiers, t)
+}
 
+// subscribe makes the subscription again if any of topics is new.
+func (f *fence) subscribe(w backend.Watcher, topics []string, lost func(error)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.topics, topics))))
-	if w == nil || len(all) == len(f.topics) {
+	if len(all) == len(f.topics) {
 		return
 	}
 	if f.hangUp != nil {

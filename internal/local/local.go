@@ -42,7 +42,7 @@ type Tier struct {
 	config  Config
 	fence   *fence // the backend's
 	release func() (last bool)
-	watched bool // the backend announces invalidations
+	watcher backend.Watcher // nil if the backend announces nothing
 
 	copies  *otter.Cache[uint64, *Copy] // by the hash of their key; nil if Size is 0
 	sweeper *task.Group
@@ -86,9 +86,10 @@ func Open(b backend.Backend, config Config) (*Tier, error) {
 	}
 	t.fence, t.release = shared.Acquire(b.Shared(), newFence)
 	if t.Enabled() {
-		watcher, watched := b.(backend.Watcher)
-		t.watched, t.sweeper, t.stirred = watched, task.NewGroup(), make(chan struct{}, 1)
-		t.fence.add(t, watcher, config.Topics, config.Lost)
+		t.watcher, _ = b.(backend.Watcher)
+		t.sweeper, t.stirred = task.NewGroup(), make(chan struct{}, 1)
+		t.fence.add(t)
+		t.Hear(config.Topics)
 		t.sweeper.Go(t.sweep)
 	}
 	return t, nil
@@ -96,6 +97,13 @@ func Open(b backend.Backend, config Config) (*Tier, error) {
 
 // Enabled reports whether t keeps anything. If not, only Forget and Close work.
 func (t *Tier) Enabled() bool { return t.copies != nil }
+
+// Hear subscribes to further topics. If any is new, no earlier Ticket is honoured.
+func (t *Tier) Hear(topics []string) {
+	if t.watcher != nil {
+		t.fence.subscribe(t.watcher, topics, t.config.Lost)
+	}
+}
 
 // Forget invalidates a key or a tag in every tier on the backend.
 func (t *Tier) Forget(key string) { t.fence.forget(key) }
@@ -126,7 +134,7 @@ func (t *Tier) Get(key []byte) *Copy {
 		return nil
 	}
 	now := t.now()
-	if now >= c.freshUntil || t.watched && !t.fence.vouchesFor(c.clock, now) || c.invalidated() {
+	if now >= c.freshUntil || t.watcher != nil && !t.fence.vouchesFor(c.clock, now) || c.invalidated() {
 		return nil
 	}
 	return c

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/bestby-go/bestby/aside"
 )
 
 var errNoSuchRow = errors.New("no such row")
@@ -87,7 +89,7 @@ func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 		}
 	}
 	if l.table > 0 && w.dice.chance(w.scenario.NestedRate) {
-		l.process.readBy(context.WithValue(ctx, inLoaderKey{}, true), "Get", item{0, ids[0]})
+		l.process.readBy(context.WithValue(aside.Untracked(ctx), inLoaderKey{}, true), "Get", item{0, ids[0]})
 	}
 	q.err = w.runQuery(ctx, q)
 	q.ended = w.history.now()

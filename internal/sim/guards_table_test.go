@@ -7,11 +7,11 @@ var guards = []guard{
 		{"errs[i] == nil && d.serial <= serial", "errs[i] == nil"},
 	}},
 	{"debts are checked before the read", "cache/observe.go", []edit{
-		{"case c.invalidations.Owes(q.Name) || slices.ContainsFunc(q.Tags, c.invalidations.Owes):", "case false:"},
-		{"if v.at = at; !v.state.Storable() {", `if v.state.Storable() && (c.invalidations.Owes(it.Query.Name) || slices.ContainsFunc(it.Query.Tags, c.invalidations.Owes)) {
+		{"case c.invalidations.Owes(name) || slices.ContainsFunc(tags, c.invalidations.Owes):", "case false:"},
+		{"if v.at, v.cleared = at, cleared; !v.state.Storable() {", `if v.state.Storable() && (c.invalidations.Owes(it.Query.Name) || slices.ContainsFunc(it.Query.Tags, c.invalidations.Owes)) {
 			v.state, slots = entry.Held, slots[1:]
 		}
-		if v.at = at; !v.state.Storable() {`},
+		if v.at, v.cleared = at, cleared; !v.state.Storable() {`},
 	}},
 	{"an owed delete keeps its ReplicaLag", "invalidate/ledger.go", []edit{
 		{"t.lag = max(t.lag, d.target.lag)", "t.lag = 0"},
@@ -43,7 +43,7 @@ var guards = []guard{
 
 	// Leases.
 	{"a lease drops the value that it carries if a tag has changed", "cache/lease.go", []edit{
-		{"if !slices.Equal(stamps, e.Stamps) {", "if false {"},
+		{" || !slices.Equal(stamps, e.Stamps[:len(stamps)]) {", " || copy(e.Stamps, stamps) < 0 {"},
 	}},
 	{"a lease whose outcome is unknown is never used", "cache/lease.go", []edit{
 		{"if errs[i] != nil {", "if errors.Is(errs[i], backend.ErrConflict) {"},
