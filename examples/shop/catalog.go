@@ -14,12 +14,17 @@ import (
 
 var errInvalid = errors.New("invalid request")
 
-// catalog is the database behind three caches.
+// catalog is the database behind its caches.
 type catalog struct {
 	db     *database
 	byID   *aside.Cache[int64, Product]
 	bySlug *aside.Cache[string, Product]
 	pages  *aside.Cache[page, []Product]
+
+	orders      *aside.Cache[int64, Order]
+	bestsellers *aside.Cache[int, []Product] // by the length of the list
+	customers   *aside.Cache[int64, Customer]
+	byEmail     *aside.Cache[string, Customer]
 }
 
 func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalog, error) {
@@ -36,7 +41,27 @@ func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalo
 		Loader: db.Page,
 		Tags:   func(p page) []string { return []string{"category:" + p.Category} },
 	})
-	return &catalog{db, byID, bySlug, pages}, errors.Join(errID, errSlug, errPages)
+	c := &catalog{db: db, byID: byID, bySlug: bySlug, pages: pages}
+
+	var errOrders, errBestsellers, errCustomers, errEmail error
+	c.orders, errOrders = aside.NewCache(env.Backend, aside.CacheOptions[int64, Order]{
+		Name: "order", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Loader: c.loadOrder,
+	})
+	c.bestsellers, errBestsellers = aside.NewCache(env.Backend, aside.CacheOptions[int, []Product]{
+		Name: "bestsellers", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Loader:  db.Bestsellers,
+		TagsFor: tagsOfRows,
+	})
+	c.customers, errCustomers = aside.NewCache(env.Backend, aside.CacheOptions[int64, Customer]{
+		Name: "customer", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Loader: db.Customer,
+	})
+	c.byEmail, errEmail = aside.NewCache(env.Backend, aside.CacheOptions[string, Customer]{
+		Name: "email", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
+		Loader: c.loadByEmail,
+	})
+	return c, errors.Join(errID, errSlug, errPages, errOrders, errBestsellers, errCustomers, errEmail)
 }
 
 func (c *catalog) Product(ctx context.Context, id int64) (Product, error) {
@@ -82,10 +107,12 @@ func (c *catalog) saveOne(ctx context.Context, tx *sql.Tx, p *Product) error {
 		return err
 	}
 	// An insert invalidates too: its id and slug may be cached as absent.
+	// Orders need nothing, because they read their products through byID.
 	return errors.Join(
 		c.byID.Delete(ctx, p.ID),
 		c.bySlug.Delete(ctx, old.Slug, p.Slug),
 		c.pages.DeleteTag(ctx, "category:"+old.Category, "category:"+p.Category),
+		c.bestsellers.DeleteTag(ctx, productTag(p.ID)),
 	)
 }
 
@@ -93,5 +120,8 @@ func (c *catalog) saveOne(ctx context.Context, tx *sql.Tx, p *Product) error {
 func (c *catalog) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	return errors.Join(c.byID.Close(ctx), c.bySlug.Close(ctx), c.pages.Close(ctx))
+	return errors.Join(
+		c.orders.Close(ctx), c.byEmail.Close(ctx), // before the Caches that their loaders read
+		c.byID.Close(ctx), c.bySlug.Close(ctx), c.pages.Close(ctx), c.bestsellers.Close(ctx), c.customers.Close(ctx),
+	)
 }

@@ -53,14 +53,14 @@ func openDatabase(ctx context.Context, where string, products int) (*database, e
 	}
 	db.SetMaxOpenConns(16)
 	db.SetMaxIdleConns(16)
-	for _, statement := range []string{
+	for _, statement := range append([]string{
 		`CREATE TABLE IF NOT EXISTS products (id ` + id + ` PRIMARY KEY, slug TEXT NOT NULL UNIQUE,
 			name TEXT NOT NULL, category TEXT NOT NULL, cents BIGINT NOT NULL)`,
 		fmt.Sprintf(`WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < %d)
 			INSERT INTO products (slug, name, category, cents)
 			SELECT 'product-' || n, 'Product ' || n, 'aisle-' || (n %% %d), 100 + n %% 997 FROM numbers
 			WHERE NOT EXISTS (SELECT 1 FROM products) ORDER BY n`, products, categories),
-	} {
+	}, orderSchema...) {
 		if _, err := db.ExecContext(ctx, statement); err != nil {
 			_ = db.Close()
 			return nil, fmt.Errorf("preparing the database: %w", err)

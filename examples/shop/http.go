@@ -35,7 +35,7 @@ type reader interface {
 	Page(ctx context.Context, p page) ([]Product, error)
 }
 
-func routes(read reader, write *catalog) *http.ServeMux {
+func routes(read reader, c *catalog) *http.ServeMux {
 	mux := http.NewServeMux()
 	handle(mux, "GET /products/{id}", func(r *http.Request) (Product, error) {
 		id, err := number(r.PathValue("id"))
@@ -69,9 +69,32 @@ func routes(read reader, write *catalog) *http.ServeMux {
 		if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody)).Decode(&products); err != nil {
 			return nil, fmt.Errorf("%w: the body must be a JSON list of products: %w", errInvalid, err)
 		}
-		return products, write.Save(r.Context(), products...)
+		return products, c.Save(r.Context(), products...)
 	})
+	routeOrders(mux, c)
 	return mux
+}
+
+func routeOrders(mux *http.ServeMux, c *catalog) {
+	handle(mux, "GET /orders/{id}", func(r *http.Request) (Order, error) {
+		id, err := number(r.PathValue("id"))
+		if err != nil {
+			return Order{}, err
+		}
+		return c.orders.Load(r.Context(), id)
+	})
+	handle(mux, "GET /bestsellers", func(r *http.Request) ([]Product, error) {
+		return c.bestsellers.Load(r.Context(), pageSize)
+	})
+	handle(mux, "GET /customers", func(r *http.Request) (Customer, error) {
+		return c.byEmail.Load(r.Context(), r.FormValue("email"))
+	})
+	handle(mux, "POST /customers", func(r *http.Request) (customer Customer, err error) {
+		if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody)).Decode(&customer); err != nil {
+			return Customer{}, fmt.Errorf("%w: the body must be a JSON customer: %w", errInvalid, err)
+		}
+		return customer, c.SetEmail(r.Context(), customer)
+	})
 }
 
 func number(text string) (int64, error) {
@@ -86,7 +109,7 @@ func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		switch result, err := answer(r); {
 		case errors.Is(err, sql.ErrNoRows):
-			http.Error(w, "no such product", http.StatusNotFound)
+			http.Error(w, "not found", http.StatusNotFound)
 		case errors.Is(err, errInvalid):
 			http.Error(w, err.Error(), http.StatusBadRequest)
 		case errors.Is(err, aside.ErrOverloaded):

@@ -6,6 +6,10 @@
 //	GET  /slugs/product-42
 //	GET  /categories/aisle-2?page=0
 //	POST /products     a JSON list, saved in one transaction; a product with no id is new
+//	GET  /orders/1     built from cached products
+//	GET  /bestsellers  tagged with the products that it found
+//	GET  /customers?email=customer-1@example.com
+//	POST /customers    a JSON customer, with its new address
 //	GET  /metrics
 package main
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -82,24 +81,11 @@ func TestWritesOnPostgreSQL(t *testing.T) {
 }
 
 func testWrites(t *testing.T, site *backends.Site, where string) {
-	open := func() (*httptest.Server, *database) {
-		db := backends.Owned(openDatabase(t.Context(), where, 30))(t)
-		c := backends.Owned(newCatalog(programtest.Env(t, site), db, nil))(t)
-		server := httptest.NewServer(routes(c, c))
-		t.Cleanup(server.Close)
-		return server, db
-	}
-	reader, db := open()
-	writer, _ := open()
-	want := func(server *httptest.Server, r request, wantStatus int, text string) {
-		t.Helper()
-		if status, body, err := send(t.Context(), server, r, 599); err != nil || status != wantStatus || !strings.Contains(body, text) {
-			t.Errorf("%v: got %d %s %v, want %d with %s", r, status, body, err, wantStatus, text)
-		}
-	}
+	reader, writer := openShop(t, site, where), openShop(t, site, where)
+	db := reader.db
 	read := func(path string, status int, text string) {
 		t.Helper()
-		want(reader, request{path: path}, status, text)
+		reader.want(request{path: path}, status, text)
 	}
 
 	for range 2 {
@@ -114,7 +100,7 @@ func testWrites(t *testing.T, site *backends.Site, where string) {
 		t.Errorf("%d queries, want 6", got)
 	}
 
-	want(writer, request{"/products", `[{"id": 1, "slug": "kettle", "category": "kitchen", "cents": 5}, {"slug": "teapot", "category": "kitchen", "cents": 9}]`}, 200, `"id":31`)
+	writer.want(request{"/products", `[{"id": 1, "slug": "kettle", "category": "kitchen", "cents": 5}, {"slug": "teapot", "category": "kitchen", "cents": 9}]`}, 200, `"id":31`)
 	read("/products/1", 200, `"cents":5`)
 	read("/products/31", 200, "teapot")
 	read("/slugs/product-1", 404, "")
@@ -122,7 +108,7 @@ func testWrites(t *testing.T, site *backends.Site, where string) {
 	read("/categories/aisle-1", 200, `[{"id":11,`)
 	read("/categories/kitchen", 200, `"cents":5},{"id":31`)
 
-	want(writer, request{"/products", `[{"id": 1, "slug": "kettle", "cents": 777}, {"slug": "", "cents": 1}]`}, 400, "needs a slug")
+	writer.want(request{"/products", `[{"id": 1, "slug": "kettle", "cents": 777}, {"slug": "", "cents": 1}]`}, 400, "needs a slug")
 	before := db.queries.Load()
 	read("/products/1", 200, `"cents":5`)
 	read("/products/1", 200, `"cents":5`)
