@@ -23,6 +23,7 @@ type call struct {
 }
 
 // parse returns the named arguments. Flags may come before, between or after them.
+// A last name that ends in "..." stands for one argument or more.
 func (c *call) parse(names ...string) (args []string, err error) {
 	c.SetOutput(io.Discard)
 	rest, literal := c.rest, []string(nil)
@@ -33,6 +34,7 @@ func (c *call) parse(names ...string) (args []string, err error) {
 		args = append(args, c.Arg(0))
 	}
 	synopsis := fmt.Sprintf("bestby %s %s [flags]", c.Name(), strings.Join(names, " "))
+	repeats := strings.HasSuffix(names[len(names)-1], "...")
 	switch args = append(args, literal...); {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintln(c.stdout, "Usage:", synopsis)
@@ -40,7 +42,7 @@ func (c *call) parse(names ...string) (args []string, err error) {
 		c.PrintDefaults()
 	case err != nil:
 		err = failure{err, exitUsage}
-	case len(args) != len(names):
+	case len(args) < len(names), len(args) > len(names) && !repeats:
 		err = failf(exitUsage, "usage: %s", synopsis)
 	}
 	return args, err

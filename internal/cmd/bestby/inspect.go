@@ -16,25 +16,34 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/memcached"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 )
 
 type inspection struct {
-	Key        string     `json:"key"`
-	Kind       string     `json:"kind"`
-	Deadline   time.Time  `json:"deadline,omitzero"`
-	LifetimeMS int64      `json:"server_lifetime_ms"` // -1 if it has none
-	Bytes      int        `json:"bytes"`
-	Tags       []tagState `json:"tags,omitempty"`
-	Value      string     `json:"value,omitempty"`
+	Key          string     `json:"key"`
+	Kind         string     `json:"kind"`
+	Deadline     time.Time  `json:"deadline,omitzero"`
+	LifetimeMS   int64      `json:"server_lifetime_ms"` // -1 if it has none
+	Bytes        int        `json:"bytes"`
+	Tags         []keyState `json:"tags,omitempty"`
+	Dependencies []keyState `json:"dependencies,omitempty"`
+	Value        string     `json:"value,omitempty"`
 }
 
-type tagState struct {
+// A keyState says whether a tag or a dependency is as it was when the entry was loaded.
+type keyState struct {
 	Key     string `json:"key"`
 	Current bool   `json:"current"`
+}
+
+func (k keyState) String() string {
+	if k.Current {
+		return printable(k.Key) + " (current)"
+	}
+	return printable(k.Key) + " (invalidated)"
 }
 
 func inspect(ctx context.Context, c *call) error {
@@ -65,12 +74,18 @@ func inspect(ctx context.Context, c *call) error {
 		result.Deadline = max(e.Deadline, e.LeaseUntil).Time().UTC()
 	}
 	for _, stamp := range e.Stamps {
-		stored, _ := s.read(ctx, stamp.Tag)
-		if stored.Err != nil {
-			return stored.Err
+		tag, err := s.readSlot(ctx, stamp.Tag)
+		if err != nil {
+			return err
 		}
-		var tag keyspace.Slot
-		result.Tags = append(result.Tags, tagState{stamp.Tag, tag.Decode(stamp.Tag, stored.Value) == nil && tag.Version() == stamp.Version})
+		result.Tags = append(result.Tags, keyState{stamp.Tag, tag.Version() != 0 && tag.Version() == stamp.Version})
+	}
+	for _, d := range e.Dependencies {
+		current, err := s.isCurrent(ctx, d)
+		if err != nil {
+			return err
+		}
+		result.Dependencies = append(result.Dependencies, keyState{d.Key, current})
 	}
 	if *showValue {
 		result.Value = describePayload(e.Payload, fault == nil)
@@ -81,6 +96,24 @@ func inspect(ctx context.Context, c *call) error {
 	return failure{fault, exitProblem}
 }
 
+// readSlot takes what is no entry for a missing key, as the library does.
+func (s *server) readSlot(ctx context.Context, key string) (slot keyspace.Slot, err error) {
+	stored, _ := s.read(ctx, key)
+	if stored.Err != nil || slot.Decode(key, stored.Value) != nil {
+		return keyspace.Slot{}, stored.Err
+	}
+	return slot, nil
+}
+
+// isCurrent reports whether the entry of d is unchanged, unexpired and not cleared.
+func (s *server) isCurrent(ctx context.Context, d entry.Dependency) (bool, error) {
+	slot, errEntry := s.readSlot(ctx, d.Key)
+	marker, errMarker := s.readSlot(ctx, keys.MarkerOf(d.Key))
+	inner := slot.ForShape(d.Key, d.Shape)
+	current := inner.Content() == d.Content && inner.Deadline > entry.Now() && inner.Cleared >= marker.MarkerVersion()
+	return current, cmp.Or(errEntry, errMarker)
+}
+
 func (r inspection) write(w io.Writer) {
 	lifetime := "none"
 	if r.LifetimeMS >= 0 {
@@ -88,7 +121,10 @@ func (r inspection) write(w io.Writer) {
 	}
 	fmt.Fprintf(w, "key\t%s\nkind\t%s\ndeadline\t%s\nserver lifetime\t%s\nsize\t%s\n", printable(r.Key), r.Kind, describeTime(r.Deadline), lifetime, byteSize(int64(r.Bytes)))
 	for _, tag := range r.Tags {
-		fmt.Fprintf(w, "tag\t%s (%s)\n", printable(tag.Key), map[bool]string{true: "current", false: "invalidated"}[tag.Current])
+		fmt.Fprintf(w, "tag\t%v\n", tag)
+	}
+	for _, dependency := range r.Dependencies {
+		fmt.Fprintf(w, "depends on\t%v\n", dependency)
 	}
 	if r.Value != "" {
 		fmt.Fprintf(w, "value\t%s\n", r.Value)
@@ -128,11 +164,10 @@ func (s *server) read(ctx context.Context, key string) (stored backend.Result, l
 // readMemcached asks each server, since it cannot know how the application hashes.
 func (s *server) readMemcached(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
 	for _, addr := range s.addrs {
-		client, err := memcached.NewClient(addr)
+		client, err := s.memcachedClient(addr)
 		if err != nil {
-			return backend.Result{Err: failure{err, exitUsage}}, 0
+			return backend.Result{Err: err}, 0
 		}
-		client.Timeout, client.DialContext = timeout, s.dialMemcached
 		item, err := client.Get(key)
 		_ = client.Close()
 		switch {

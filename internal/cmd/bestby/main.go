@@ -3,6 +3,8 @@
 //	bestby doctor URL                  checks the server's settings and health
 //	bestby sweep URL --match PATTERN   reports on Redis keys, and mends lifetimes
 //	bestby inspect URL KEY             shows one entry
+//	bestby delete URL NAME KEY...      invalidates keys or tags of a Cache
+//	bestby clear URL NAME              invalidates a whole Cache
 //	bestby presets FILE                checks a presets file
 //
 // Run "bestby help" for the URLs and the exit codes.
@@ -27,6 +29,8 @@ const usage = `Usage:
   bestby doctor URL                  check the server's settings and health
   bestby sweep URL --match PATTERN   report on Redis keys, and mend lifetimes
   bestby inspect URL KEY             show one entry
+  bestby delete URL NAME KEY...      invalidate keys of a Cache, or with --tags its tags
+  bestby clear URL NAME              invalidate a whole Cache
   bestby presets FILE                check a presets file
 
 Each command takes --json, and lists its flags with --help.
@@ -79,8 +83,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	c := &call{FlagSet: flag.NewFlagSet(args[0], flag.ContinueOnError), rest: args[1:], stdout: stdout, stderr: stderr}
 	c.BoolVar(&c.json, "json", false, "print JSON")
-	err := failf(exitUsage, "the first argument must be doctor, sweep, inspect or presets; see bestby help")
-	if command := map[string]func(context.Context, *call) error{"doctor": doctor, "sweep": sweep, "inspect": inspect, "presets": presets}[args[0]]; command != nil {
+	err := failf(exitUsage, "the first argument must be doctor, sweep, inspect, delete, clear or presets; see bestby help")
+	commands := map[string]func(context.Context, *call) error{
+		"doctor": doctor, "sweep": sweep, "inspect": inspect, "delete": deleteEntries, "clear": clearCache, "presets": presets,
+	}
+	if command := commands[args[0]]; command != nil {
 		err = command(ctx, c)
 	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {

@@ -90,7 +90,7 @@ func TestEachMistakeIsOneClearLine(t *testing.T) {
 		"redis://:" + password + "@" + locked.Addr:       {exitServer, "password is wrong"},
 		"redis://" + locked.Addr:                         {exitServer, "password is wrong or missing"},
 	} {
-		for _, args := range [][]string{{"doctor", url}, {"sweep", url}, {"inspect", url, "key"}} {
+		for _, args := range [][]string{{"doctor", url}, {"sweep", url}, {"inspect", url, "key"}, {"delete", url, "row", "1"}, {"clear", url, "row"}} {
 			bestby(t, want.code, args, want.text)
 		}
 	}
@@ -128,6 +128,7 @@ func TestEachCommandWithAPasswordAndTLS(t *testing.T) {
 	addr := testserver.StartMemcached(t, "-Z", "-o", "ssl_chain_cert="+cert+",ssl_key="+key, "-Y", users).Addr + "?tls=true"
 	bestby(t, 0, words("doctor", "memcached://app:"+password+"@"+addr, "--ca", cert), "ok CAS")
 	bestby(t, exitProblem, words("inspect", "memcached://app:"+password+"@"+addr, "--ca", cert, "k"), "no key k")
+	bestby(t, 0, words("delete", "memcached://app:"+password+"@"+addr, "--ca", cert, "row", "1"), "deleted bb:row:1")
 	bestby(t, exitServer, words("doctor", "memcached://app:wrong@"+addr, "--ca", cert), "password is wrong")
 	bestby(t, exitServer, words("inspect", "memcached://"+addr, "--ca", cert, "k"), "password is wrong")
 }

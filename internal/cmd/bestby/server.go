@@ -13,7 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/bestby-go/bestby/backend/memcached"
 )
 
 const timeout = 5 * time.Second
@@ -137,6 +140,15 @@ func (s *server) dial(ctx context.Context, network, addr string) (net.Conn, erro
 		return dialer.DialContext(ctx, network, addr)
 	}
 	return (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, network, addr)
+}
+
+func (s *server) memcachedClient(addr string) (*memcache.Client, error) {
+	client, err := memcached.NewClient(addr)
+	if err != nil {
+		return nil, failure{err, exitUsage}
+	}
+	client.Timeout, client.DialContext = timeout, s.dialMemcached
+	return client, nil
 }
 
 // dialMemcached logs in only if the server asks: any other would store the password.

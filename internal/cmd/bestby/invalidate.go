@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/goredis"
+	"github.com/bestby-go/bestby/backend/memcached"
+	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+// anyCache can invalidate for a Cache of any type: a string key is its own text.
+type anyCache = aside.Cache[string, []byte]
+
+// A target is the Cache that the command line names.
+type target struct {
+	namespace, name string
+	space           keys.Space
+	replicaLag      time.Duration
+}
+
+// parse reads a command line that starts with a URL and a Cache's name.
+func (t *target) parse(c *call, more ...string) (s *server, args []string, err error) {
+	c.StringVar(&t.namespace, "namespace", "bb", "the Cache's `namespace`")
+	if s, args, err = c.parseWithURL(append([]string{"NAME"}, more...)...); err != nil {
+		return nil, nil, err
+	}
+	t.name = args[0]
+	if t.space, err = keys.NewSpace(t.namespace, t.name); err != nil {
+		return nil, nil, failure{err, exitUsage}
+	}
+	return s, args[1:], nil
+}
+
+// invalidated names what was sent, since a wrong name is no error to a server.
+type invalidated struct {
+	Deleted []string `json:"deleted,omitempty"`
+	Cleared string   `json:"cleared,omitempty"`
+}
+
+func (r invalidated) write(w io.Writer) {
+	for _, key := range r.Deleted {
+		fmt.Fprintln(w, "deleted", printable(key))
+	}
+	if r.Cleared != "" {
+		fmt.Fprintln(w, "cleared", printable(r.Cleared))
+	}
+}
+
+func deleteEntries(ctx context.Context, c *call) error {
+	var t target
+	c.DurationVar(&t.replicaLag, "replica-lag", 0, "keep the keys uncached for this `duration`, as the option ReplicaLag does")
+	areTags := c.Bool("tags", false, "the arguments are tags, which all Caches of the namespace share")
+	s, texts, err := t.parse(c, "KEY...")
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if t.replicaLag < 0 {
+		return failf(exitUsage, "--replica-lag is negative")
+	}
+
+	invalidate := (*anyCache).Delete
+	serverKey := func(text string) string { return t.space.Key([]byte(text)) }
+	if *areTags {
+		invalidate, serverKey = (*anyCache).DeleteTag, t.space.Tag
+	}
+	if err := s.invalidate(ctx, t, func(cache *anyCache) error { return invalidate(cache, ctx, texts...) }); err != nil {
+		return err
+	}
+	var result invalidated
+	for _, text := range texts {
+		result.Deleted = append(result.Deleted, serverKey(text))
+	}
+	return c.print(result, result.write)
+}
+
+func clearCache(ctx context.Context, c *call) error {
+	var t target
+	s, _, err := t.parse(c)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if err := s.invalidate(ctx, t, func(cache *anyCache) error { return cache.Clear(ctx) }); err != nil {
+		return err
+	}
+	result := invalidated{Cleared: t.space.Key(nil) + "*"}
+	return c.print(result, result.write)
+}
+
+// invalidate calls do once for Redis, and once for each memcached server, since it
+// cannot know how the application hashes.
+func (s *server) invalidate(ctx context.Context, t target, do func(*anyCache) error) error {
+	if err := s.connect(ctx); err != nil {
+		return err
+	}
+	if !s.memcached {
+		b, err := goredis.New(s.redis, goredis.WithTimeout(timeout), goredis.WithLogger(slog.New(slog.DiscardHandler)))
+		if err != nil {
+			return err
+		}
+		defer b.Close()
+		return s.notLanded(s.addrs[0], t.apply(b, do))
+	}
+	errs := make([]error, len(s.addrs))
+	var servers sync.WaitGroup
+	for i, addr := range s.addrs {
+		servers.Go(func() { errs[i] = s.invalidateMemcached(ctx, addr, t, do) })
+	}
+	servers.Wait()
+	return errors.Join(errs...)
+}
+
+func (s *server) invalidateMemcached(ctx context.Context, addr string, t target, do func(*anyCache) error) error {
+	// This names a wrong address, password or protocol better than the backend can.
+	if _, err := s.askMemcached(ctx, addr, "get "+t.space.Probe(0)); err != nil {
+		return err
+	}
+	client, err := s.memcachedClient(addr)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	b, err := memcached.New(client, memcached.WithTimeout(timeout))
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	return s.notLanded(addr, t.apply(b, do))
+}
+
+func (t target) apply(b backend.Backend, do func(*anyCache) error) error {
+	cache, err := aside.NewCache(b, aside.CacheOptions[string, []byte]{
+		Namespace: t.namespace, Name: t.name, ReplicaLag: t.replicaLag,
+		TTL:    ttl.Hot(), // required, though nothing is stored
+		Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		return err
+	}
+	err = do(cache)
+	// Close could only wait for, and repeat, the failure that do has reported.
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = cache.Close(ended)
+	return err
+}
+
+// notLanded says that nobody retries, which the library's own error may suggest.
+func (s *server) notLanded(addr string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; this command does not retry, so run it again", s.explain(addr, err))
+}
