@@ -273,3 +273,92 @@ func ExampleStore() {
 	// 493817 <nil>
 	// true
 }
+
+func ExampleCache_Clear() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products := db.products
+
+	fmt.Println(products.Load(ctx, 1))
+	if err := products.Clear(ctx); err != nil { // takes a second
+		log.Fatal(err)
+	}
+	fmt.Println(products.Load(ctx, 1))
+	// Output:
+	// query 1
+	// {tea 300} <nil>
+	// query 1
+	// {tea 300} <nil>
+}
+
+func ExampleCache_SetBypass() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products := db.products
+	_, _ = products.Load(ctx, 1)
+
+	products.SetBypass(true)
+	fmt.Println(products.Load(ctx, 1))
+	products.SetBypass(false)
+	fmt.Println(products.Load(ctx, 1))
+	// Output:
+	// query 1
+	// query 1
+	// {tea 300} <nil>
+	// {tea 300} <nil>
+}
+
+func ExampleUntracked() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products := db.products
+
+	labels, err := aside.NewCache(db.backend, aside.CacheOptions[int64, string]{
+		Name: "label",
+		TTL:  ttl.Hot(),
+		Loader: func(ctx context.Context, id int64) (string, error) {
+			p, err := products.Load(aside.Untracked(ctx), id) // a name never changes
+			return p.Name, err
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer labels.Close(ctx)
+
+	fmt.Println(labels.Load(ctx, 1))
+	fmt.Println(products.Delete(ctx, 1))
+	fmt.Println(labels.Load(ctx, 1))
+	// Output:
+	// query 1
+	// tea <nil>
+	// <nil>
+	// tea <nil>
+}
+
+func ExampleCacheOptions_ttlFor() {
+	ctx := context.Background()
+	b, _ := memory.New()
+	defer b.Close()
+
+	type offer struct{ Ends time.Time }
+	query := func(_ context.Context, code string) (offer, error) {
+		fmt.Println("query", code)
+		return offer{Ends: time.Now().Add(time.Hour)}, nil
+	}
+	offers, err := aside.NewCache(b, aside.CacheOptions[string, offer]{
+		Name:   "offer",
+		TTL:    ttl.For(time.Minute),
+		TTLFor: func(_ string, o offer) ttl.Policy { return ttl.Until(o.Ends) },
+		Loader: query,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer offers.Close(ctx)
+
+	_, _ = offers.Load(ctx, "spring")
+	_, _ = offers.Load(ctx, "spring")
+	// Output:
+	// query spring
+}
