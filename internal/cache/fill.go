@@ -77,7 +77,7 @@ func (c *Cache) offer(j *job, fill *filling, final bool) {
 		if e := fill.entries[n]; e != nil && c.hasDeadline(e) && a.Err == nil && !a.Stale {
 			proof.Deadline = e.Deadline.Time()
 		}
-		if fill.derived {
+		if fill.derived || c.lagsBehindClear(j) {
 			proof.Lease = 0 // those who joined late look the entry up, and so check all of it
 		}
 		offered := result{answer: *a, cleared: j.cleared}
