@@ -101,7 +101,7 @@ func New(config Config) (*Cache, error) {
 		tasks:         task.NewGroup(),
 		loaders:       task.NewGroup(),
 	}
-	c.markers.init(config.Space.Marker())
+	c.markers.init(config.Space.Marker(), config.Backend.Shared())
 	return c, nil
 }
 

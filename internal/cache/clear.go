@@ -34,6 +34,7 @@ type markers struct {
 	key    string
 	own    atomic.Uint64
 	origin time.Time
+	shared *sync.Map // the backend's; see sharedMarker
 
 	trustedUntil atomic.Int64 // these two count from origin
 	eagerAt      atomic.Int64
@@ -43,13 +44,21 @@ type markers struct {
 	versions map[string]uint64 // its own too
 }
 
-func (m *markers) init(key string) {
+// A sharedMarker names a Cache's own version for the other Caches of the process. So
+// a Clear that has not landed, or has not been waited out, holds for them too.
+type sharedMarker string
+
+func (m *markers) init(key string, shared *sync.Map) {
+	m.shared = shared
 	m.key, m.origin, m.versions = key, time.Now(), map[string]uint64{key: 0}
 }
 
 func (m *markers) version(key string) uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	if version, ok := m.shared.Load(sharedMarker(key)); ok {
+		return max(m.versions[key], version.(uint64))
+	}
 	return m.versions[key]
 }
 
@@ -123,6 +132,7 @@ func (c *Cache) learnMarker(key string, version uint64) {
 	m.versions[key] = version
 	if key == m.key {
 		m.own.Store(version)
+		m.shared.Store(sharedMarker(key), version)
 	}
 	c.local.Forget(key) // copies have it for a tag
 }
