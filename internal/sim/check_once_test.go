@@ -15,7 +15,7 @@ func checkOnce(h *history) *violation {
 		if l.isInWrite() {
 			continue
 		}
-		if first := previous[l.item]; first != nil && !h.mayLoadAgain(first, l) {
+		if first := previous[l.item]; first != nil && !h.isSecondForTags(first, l) && !h.mayLoadAgain(first, l) {
 			return violated(l.item, l.began, "row %v was loaded at %s by p%d and at %s by p%d, want one load",
 				l.item, when(first.began), first.process, when(l.began), l.process)
 		}
@@ -40,15 +40,28 @@ func (h *history) mayLoadAgain(first, second *load) bool {
 	}
 	linkFailed := slices.ContainsFunc(h.troubles.all, func(t *trouble) bool { return t.overlaps(window) })
 	nothingToStore := slices.ContainsFunc(h.loads.all, func(l *load) bool {
-		return l.item == first.item && l.overlaps(window) && (l.err != nil || h.expiredUnseen(l))
+		return l.item == first.item && l.overlaps(window) && (l.err != nil || h.expiredUnseen(l) || h.partMayHaveChanged(l, second))
 	})
 	callerWasHasty := slices.ContainsFunc(h.reads.all, func(r *read) bool {
 		return r.table == first.table && r.leaves-r.began < patience && r.overlaps(window)
 	})
 	written := slices.ContainsFunc(h.writes.all, func(w *write) bool { return h.uncachedBy(w, first.item).overlaps(window) })
 	// A read inside a loader waits only so long, and leaves with that loader.
-	nested := slices.ContainsFunc(h.loads.all, func(l *load) bool { return l.item == first.item && l.isInLoader() && l.overlaps(window) })
-	return nested || linkFailed || nothingToStore || callerWasHasty || written
+	nested := slices.ContainsFunc(h.loads.all, func(l *load) bool { return l.item == first.item && l.overlaps(window) && h.isNested(l) })
+	return nested || linkFailed || nothingToStore || callerWasHasty || written || h.partMayHaveChanged(first, second)
+}
+
+// partMayHaveChanged reports whether something that first was built from had a reason to be loaded again.
+func (h *history) partMayHaveChanged(first, second *load) bool {
+	return slices.ContainsFunc(first.parts, func(part *read) bool {
+		return part.failed() || part.stale || slices.ContainsFunc(h.sourcesOf(part, part.ended), func(l *load) bool { return h.mayLoadAgain(l, second) })
+	})
+}
+
+// isSecondForTags reports whether second may be the load that follows the reading of first's new tag.
+func (h *history) isSecondForTags(first, second *load) bool {
+	follows := second.process == first.process && second.began >= first.ended && second.began-first.ended < 4*backendTimeout
+	return h.Tables[first.table].TagsFor && !first.absent && follows
 }
 
 // expiredUnseen reports whether l's result expired while a read was still waiting for it.
@@ -68,6 +81,9 @@ func (h *history) uncachedBy(w *write, it item) span {
 	var lag time.Duration
 	for _, t := range h.Tables {
 		lag = max(lag, t.ReplicaLag)
+	}
+	if w.isClear() {
+		return span{w.began, w.ended + recovery + lag} // its caller may have left before the others noticed
 	}
 	if w.lingers {
 		return span{w.began, never} // later Writes on the row prolong its hold

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
@@ -69,7 +70,7 @@ var markPattern = regexp.MustCompile(`<load (\d+)>`)
 func checkServerLifetimes(h *history) *violation {
 	for _, r := range h.requests.all {
 		for _, op := range r.ops {
-			if !op.Delete && op.TTL == 0 {
+			if !op.Delete && op.TTL == 0 && !strings.HasSuffix(op.Key, ":#clear") {
 				return violated(item{}, r.began, "%v, want a lifetime", r)
 			}
 			if mark := markPattern.FindSubmatch(op.Value); mark != nil {
@@ -187,7 +188,7 @@ func checkMaxBatch(h *history) *violation {
 func checkMaxLoads(h *history) *violation {
 	var running []*query // loads are recorded in the order of their start
 	for _, l := range h.loads.all {
-		if l.isInWrite() || l.isInLoader() || slices.Contains(running, l.query) {
+		if l.isInWrite() || h.isNested(l) || slices.Contains(running, l.query) {
 			continue
 		}
 		running = append(slices.DeleteFunc(running, func(q *query) bool { return q.ended <= l.began }), l.query)
@@ -207,4 +208,13 @@ func checkMaxLoads(h *history) *violation {
 // isInWrite reports whether q may have seen what a transaction has not committed.
 func (q *query) isInWrite() bool { return q.passedTo != nil && q.passedTo.inWrite }
 
-func (q *query) isInLoader() bool { return q.passedTo != nil && q.passedTo.inLoader }
+// isNested reports whether l may be for a read inside a loader. A Cache's loader cannot tell who asked.
+func (h *history) isNested(l *load) bool {
+	if l.passedTo != nil {
+		return l.passedTo.inLoader
+	}
+	const leasing = 4 * backendTimeout // the load goes on if its caller leaves
+	return slices.ContainsFunc(h.nested.all, func(r *read) bool {
+		return strings.HasPrefix(r.method, "Load") && r.process == l.process && r.table == l.table && r.overlaps(span{l.began - leasing, l.began})
+	})
+}

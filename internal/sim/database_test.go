@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/bestby-go/bestby/aside"
 )
 
 var errNoSuchRow = errors.New("no such row")
@@ -40,6 +38,9 @@ type database struct {
 
 // isAbsent makes rows come and go as they change.
 func isAbsent(it item, version int) bool { return (it.id+version)%5 == 3 }
+
+// shownTag is the tag that TagsFor finds in a row. Every other write changes it.
+func shownTag(it item, version int) string { return fmt.Sprint("shown ", it, version/2%2) }
 
 func (db *database) commit(it item, now moment) (version int) {
 	db.mu.Lock()
@@ -89,7 +90,7 @@ func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 		}
 	}
 	if l.table > 0 && w.dice.chance(w.scenario.NestedRate) {
-		l.process.readBy(context.WithValue(aside.Untracked(ctx), inLoaderKey{}, true), "Get", item{0, ids[0]})
+		q.parts = l.process.readInLoader(ctx, item{l.table - 1, ids[0]})
 	}
 	q.err = w.runQuery(ctx, q)
 	q.ended = w.history.now()

@@ -73,6 +73,55 @@ var guards = []guard{
 		{"it.seen.state, it.alone = entry.Held, true", "it.seen.state = entry.Held"},
 	}},
 
+	// Entries that are built from others.
+	{"an entry has the stamps of those that it read", "cache/basis.go", []edit{
+		{"l.stamps = append(l.stamps, stamps...)", "_ = stamps"},
+	}},
+	{"an entry has the dependencies of those that it read", "cache/basis.go", []edit{
+		{"range e.Dependencies {", "range e.Dependencies[:0] {"},
+	}},
+	{"a hit checks the content of its dependencies", "cache/check.go", []edit{
+		{"inner.Content() == d.Content && ", ""},
+	}},
+	{"a hit checks the stamps that its load showed", "cache/check.go", []edit{
+		{"tag.Version() != stamp.Version {", "false {"},
+	}},
+	{"nothing is stored after an inner answer that was not", "cache/basis.go", []edit{
+		{"if b.uncached || tooMany {", "if tooMany {"},
+	}},
+	{"a stale inner answer makes the outer one stale", "cache/basis.go", []edit{
+		{"b.stale = b.stale || a.Stale", ""},
+	}},
+	{"a lease does not vouch for the dependencies of its load", "cache/fill.go", []edit{
+		{"if fill.derived || ", "if "},
+	}},
+	{"a copy goes with what it was built from", "cache/copies.go", []edit{
+		{"from.Tags = slices.Concat(from.Tags, names, markers)", "_ = markers"},
+	}},
+	{"a value with a new tag is loaded again", "cache/tagsfor.go", []edit{
+		{"if results[i].forgo(); known.usable(results[i].tags) {", "if !known.stamp(&results[i]) {\nresults[i].forgo()\n} else if false {"},
+	}},
+
+	// Clear.
+	{"an entry from before the marker is a miss", "cache/observe.go", []edit{
+		{"case v.slot.Cleared < v.cleared:", "case false:"},
+	}},
+	{"a hit checks the markers of its dependencies", "cache/check.go", []edit{
+		{" && inner.Cleared >= k.cache.markers.version(keys.MarkerOf(d.Key))", ""},
+	}},
+	{"Clear waits until every process has looked", "cache/clear.go", []edit{
+		{"task.Sleep(ctx, clearWait)", "task.Sleep(ctx, 0)"},
+	}},
+	{"a lease does not vouch for a replica that lags behind a Clear", "cache/fill.go", []edit{
+		{"fill.derived || c.lagsBehindClear(j) {", "fill.derived {"},
+	}},
+	{"a Clear holds at once for the other Caches of its process", "cache/clear.go", []edit{
+		{"m.shared.Store(sharedMarker(key), version)", ""},
+	}},
+	{"a load from before a Clear is not shared", "cache/board.go", []edit{
+		{"case end.cleared < it.seen.cleared:", "case false:"},
+	}},
+
 	// The local tier.
 	{"local copies are forgotten after the delete", "invalidate/invalidate.go", []edit{
 		{"\t\tc.forget(t.key)\n", "_ = t\n"},

@@ -31,6 +31,7 @@ type history struct {
 
 	reads      records[read]
 	loads      records[load]
+	nested     records[read] // reads inside loaders, from their start, with no answers
 	writes     records[write]
 	requests   records[request]
 	troubles   records[trouble]
@@ -78,6 +79,7 @@ type query struct {
 	passedTo       *call // nil for the loader of the Cache
 	contextOf      *call // the call whose context values it saw, or nil
 	rows           int
+	parts          []*read // what it read through other Caches, and so built its rows from
 	err            error
 }
 
@@ -92,6 +94,7 @@ type load struct {
 // A write changes rows, and invalidates them.
 type write struct {
 	*call
+	shownTag  string       // if set, it invalidates only the values that show this tag
 	versions  map[item]int // those that it made; zero until it commits
 	committed moment
 	reported  moment // from then on its own process must not serve older versions
@@ -116,6 +119,10 @@ func (h *history) troubled(process int, s span) bool {
 	return slices.ContainsFunc(h.troubles.all, func(t *trouble) bool { return t.process == process && t.overlaps(s) })
 }
 
+func (h *history) mayBePartOf(part, whole item) bool {
+	return part == whole || h.NestedRate > 0 && part.table < whole.table
+}
+
 // story tells what happened to a row in the last seconds before a moment.
 func (h *history) story(about item, until moment) string {
 	type line struct {
@@ -129,19 +136,17 @@ func (h *history) story(about item, until moment) string {
 		}
 	}
 	for _, r := range h.reads.all {
-		if r.item == about {
+		if h.mayBePartOf(r.item, about) {
 			tell(r.span, r.process, "%v", r)
 		}
 	}
 	for n, l := range h.loads.all {
-		if l.item == about {
-			tell(l.span, l.process, "load %d: version %d, absent %t, error %v", n, l.version, l.absent, l.err)
+		if h.mayBePartOf(l.item, about) {
+			tell(l.span, l.process, "load %d of row %v: version %d, absent %t, error %v", n, l.item, l.version, l.absent, l.err)
 		}
 	}
 	for _, w := range h.writes.all {
-		if version, ok := w.versions[about]; ok {
-			tell(w.span, w.process, "%s: version %d, committed %s, landed %s", w.method, version, when(w.committed), when(w.landed))
-		}
+		tell(w.span, w.process, "%s %s: versions %v, committed %s, landed %s", w.method, w.shownTag, w.versions, when(w.committed), when(w.landed))
 	}
 	for _, r := range h.requests.all {
 		tell(r.span, r.process, "    %v", r)

@@ -84,6 +84,9 @@ func (p *process) cacheOptions(table int) aside.CacheOptions[int, row] {
 	if s.Tags > 0 {
 		o.Tags = func(id int) []string { return []string{s.tagOf(id)} }
 	}
+	if t.TagsFor {
+		o.TagsFor = func(id int, value row) []string { return []string{shownTag(item{table, id}, value.Version)} }
+	}
 	if s.LocalMaxAge > 0 {
 		o.Local = aside.LocalOptions{Size: 100, MaxAge: s.LocalMaxAge}
 	}

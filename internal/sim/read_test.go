@@ -17,17 +17,40 @@ func (p *process) readAside(it item) {
 	})
 }
 
+// readBuiltFrom reads the rows that may have been built from a row.
+func (p *process) readBuiltFrom(it item) {
+	if s := p.world.scenario; s.NestedMethods != nil {
+		for table := it.table + 1; table < len(s.Tables); table++ {
+			p.readAside(item{table, it.id})
+		}
+	}
+}
+
 // read reads a row in one of the ways that there are, perhaps with others of its table.
 func (p *process) read(ctx context.Context, it item) {
 	p.readBy(ctx, pick(p.world.dice, p.world.scenario.Methods...), it)
 }
 
-func (p *process) readBy(ctx context.Context, method string, it item) {
+// readInLoader returns the reads that a loader builds its rows from.
+func (p *process) readInLoader(ctx context.Context, it item) []*read {
+	ctx = context.WithValue(ctx, inLoaderKey{}, true)
+	if methods := p.world.scenario.NestedMethods; methods != nil {
+		return p.readBy(ctx, pick(p.world.dice, methods...), it)
+	}
+	p.readBy(aside.Untracked(ctx), "Get", it)
+	return nil
+}
+
+func (p *process) readBy(ctx context.Context, method string, it item) []*read {
 	d, cache := p.world.dice, p.caches[it.table]
 	ctx, c, end := p.begin(ctx, method)
 	ctx, wasStale := aside.TrackStale(ctx)
 	own := loader{process: p, table: it.table, passedTo: c}
 	batch := slices.Compact([]int{it.id, d.below(p.world.scenario.Rows)})
+
+	if c.inLoader {
+		p.world.history.nested.add(&read{call: c, item: it})
+	}
 
 	var reads []*read
 	switch method {
@@ -45,7 +68,7 @@ func (p *process) readBy(ctx context.Context, method string, it item) {
 	abandoned := c.inLoader && ctx.Err() != nil
 	end()
 	if p.isDead() || abandoned {
-		return
+		return []*read{{call: c, item: it, err: ctx.Err()}}
 	}
 	for _, r := range reads {
 		r.call, r.table, r.stale = c, it.table, wasStale()
@@ -55,6 +78,7 @@ func (p *process) readBy(ctx context.Context, method string, it item) {
 		clear(given)
 		p.world.history.reads.add(r)
 	}
+	return reads
 }
 
 func readsOfOne(id int) func(row, error) []*read {

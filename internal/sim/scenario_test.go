@@ -39,6 +39,7 @@ type scenario struct {
 
 	WriteRate, SessionRate float64  // of actions; the others are reads
 	TagRate                float64  // of writes: those that change all rows of a tag
+	ClearRate              float64  // of writes: those that change a whole table
 	TransactionRate        float64  // of writes: those inside aside.Write
 	LongWriteRate          float64  // of transactions: those that take longer than holdTime
 	Endings                []string // of transactions
@@ -46,8 +47,9 @@ type scenario struct {
 	QueryTime              time.Duration
 	QueryErrorRate         float64
 	HungQueryRate          float64
-	DeafQueries            bool    // they ignore their context
-	NestedRate             float64 // of queries of later tables: those that read the first through its Cache
+	DeafQueries            bool     // they ignore their context
+	NestedRate             float64  // of queries of later tables: those that read the table before through its Cache
+	NestedMethods          []string // of those reads; nil for a Get that is Untracked
 	SlowQueryRate          float64
 
 	SlowRate       float64 // of requests
@@ -68,6 +70,7 @@ type table struct {
 	Lifetime       time.Duration // that of TTL
 	AbsentLifetime time.Duration
 	ReplicaLag     time.Duration
+	TagsFor        bool
 }
 
 func newScenario(d *dice, seed uint64) *scenario {
@@ -102,7 +105,7 @@ func newScenario(d *dice, seed uint64) *scenario {
 	for _, name := range []string{"users", "orders"}[:pick(d, 1, 1, 2)] {
 		s.Tables = append(s.Tables, newTable(d, name))
 	}
-	theme := themes[seed%uint64(len(themes))]
+	theme := themeOf(seed)
 	s.Theme = theme.name
 	theme.apply(s, d)
 	return s

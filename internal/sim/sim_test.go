@@ -9,7 +9,10 @@ import (
 )
 
 // defaultSeeds is enough to catch the removal of each guard; see guards.
-const defaultSeeds = 180
+const (
+	defaultSeeds = plainSeeds + 84
+	plainSeeds   = 180
+)
 
 var (
 	onlySeed = flag.Uint64("seed", 0, "run only this seed")

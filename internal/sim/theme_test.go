@@ -6,12 +6,22 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// Seeds take the themes in turn. A theme turns a calm scenario into one in which some
-// kind of race is common. If the removal of a guard goes unnoticed, add a theme.
-var themes = []struct {
+type theme struct {
 	name  string
 	apply func(*scenario, *dice)
-}{
+}
+
+// themeOf gives the first seeds of each round to themes, and the rest to derivedThemes.
+func themeOf(seed uint64) theme {
+	if (seed-1)%defaultSeeds < plainSeeds {
+		return themes[seed%uint64(len(themes))]
+	}
+	return derivedThemes[seed%uint64(len(derivedThemes))]
+}
+
+// Seeds take the themes in turn. A theme turns a calm scenario into one in which some
+// kind of race is common. If the removal of a guard goes unnoticed, add a theme.
+var themes = []theme{
 	{"calm", func(*scenario, *dice) {}}, // Once says most about these
 	{"anything", anyTrouble},
 	{"anything", anyTrouble},

@@ -33,7 +33,16 @@ func (p *process) write(it item) {
 	}
 	method := "Delete"
 	c.invalidate = func(ctx context.Context) error { return c.cache.Delete(ctx, it.id) }
-	if s.Tags > 0 && d.chance(s.TagRate) {
+	switch {
+	case s.ClearRate > 0 && d.chance(s.ClearRate):
+		method, c.invalidate = "Clear", c.cache.Clear
+		for id := range s.Rows {
+			c.record.versions[item{it.table, id}] = 0
+		}
+	case s.Tables[it.table].TagsFor && d.chance(s.TagRate):
+		method, c.record.shownTag = "DeleteTag", shownTag(it, p.world.database.versionAt(it, c.now()))
+		c.invalidate = func(ctx context.Context) error { return c.cache.DeleteTag(ctx, c.record.shownTag) }
+	case s.Tags > 0 && d.chance(s.TagRate):
 		method, c.cache = "DeleteTag", pick(d, p.caches...)
 		c.invalidate = func(ctx context.Context) error { return c.cache.DeleteTag(ctx, s.tagOf(it.id)) }
 		for _, other := range s.items() {
@@ -47,14 +56,17 @@ func (p *process) write(it item) {
 	defer end()
 	c.record.call = call
 	p.world.history.writes.add(c.record)
-	if d.chance(s.TransactionRate) {
+	if !c.record.isClear() && d.chance(s.TransactionRate) { // Clear places no hold
 		call.method += " in Write"
 		c.transact(ctx)
 	} else {
 		c.commitThenInvalidate(ctx)
 	}
 	p.readAside(it)
+	p.readBuiltFrom(it)
 }
+
+func (w *write) isClear() bool { return w.method == "Clear" }
 
 func (c change) now() moment { return c.process.world.history.now() }
 
@@ -71,6 +83,8 @@ func (c change) commitThenInvalidate(ctx context.Context) {
 	case c.process.isDead():
 	case err == nil:
 		c.record.reported, c.record.landed = c.now(), c.now()
+	case errors.Is(err, aside.ErrPending) && c.record.isClear():
+		c.record.reported = c.now() // nothing tells when the others will see it
 	case errors.Is(err, aside.ErrPending):
 		c.awaitLanding()
 	default:
