@@ -178,7 +178,7 @@ func (c *Cache[K, V]) SetBypass(on bool) { c.core.SetBypass(on) }
 // Flush waits until the Cache owes no invalidation. If ctx ends first, the error
 // matches [ErrPending]. If any was given up since the last Flush, it matches [ErrLost].
 func (c *Cache[K, V]) Flush(ctx context.Context) error {
-	return named("Cache", c.options.Name, c.core.Invalidations().Flush(ctx))
+	return named("Cache", c.options.Name, c.core.Flush(ctx))
 }
 
 // ServerKey returns the name of key on the server, or "" if its MarshalText fails.

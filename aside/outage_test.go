@@ -197,3 +197,21 @@ func TestWhenLeasesAreRefusedAKeyLoadsOneAtATime(t *testing.T) {
 		db.wantQueries(t, 2)
 	})
 }
+
+func TestFlushAndCloseReportAClearThatHasNotLanded(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		b, fail, heal := s.OpenBreakable()
+		db, c, other := &database{}, cacheOn(t, s, b, options{}), newCache(t, s, options{})
+		db.wantRow(t, other, "a", "a")
+		db.set("a", "new")
+		fail()
+		is(t, c.Clear(t.Context()), aside.ErrPending)
+		heal()
+		check(t, c.Flush(t.Context()))
+		db.wantRow(t, other, "a", "new")
+
+		fail()
+		is(t, c.Clear(t.Context()), aside.ErrPending)
+		is(t, c.Close(t.Context()), aside.ErrPending, aside.ErrLost)
+	})
+}

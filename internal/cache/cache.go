@@ -4,6 +4,8 @@ package cache
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +23,13 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// closeGrace is how long Close waits for a loader to heed its context.
-const closeGrace = 250 * time.Millisecond
+const (
+	// closeWait bounds Close when its context has no deadline.
+	closeWait = 5 * time.Second
+
+	// closeGrace is how long Close waits for a loader to heed its context.
+	closeGrace = 250 * time.Millisecond
+)
 
 // Values is what needs the Cache's types. A key is a K, and a value a *V.
 type Values interface {
@@ -126,13 +133,30 @@ func (c *Cache) Usable(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// Flush waits until the Cache owes neither a delete nor a Clear.
+func (c *Cache) Flush(ctx context.Context) error {
+	if err := c.invalidations.Flush(ctx); err != nil {
+		return err
+	}
+	return c.awaitMarker(ctx)
+}
+
 // Close cancels loads, delivers what is owed, and stops all goroutines.
 func (c *Cache) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
 		return nil
 	}
 	c.flights.Close()
-	err := c.invalidations.Close(ctx)
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, closeWait)
+		defer cancel()
+	}
+	err := c.awaitMarker(ctx)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", invalidate.ErrLost, err)
+	}
+	err = errors.Join(err, c.invalidations.Close(ctx))
 	c.loaders.StopWithin(closeGrace)
 	c.tasks.Stop()
 	c.local.Close()

@@ -205,6 +205,20 @@ func (c *Cache) restoreMarker() {
 	})
 }
 
+// awaitMarker waits for restoreMarker, and then for other processes to notice.
+func (c *Cache) awaitMarker(ctx context.Context) error {
+	if !c.markers.restoring.Load() {
+		return nil
+	}
+	for c.markers.restoring.Load() {
+		if !task.Sleep(ctx, keyspace.RetryEvery) {
+			return fmt.Errorf("%w (a Clear): %w", invalidate.ErrPending, ctx.Err())
+		}
+	}
+	task.Sleep(ctx, clearWait) // it has landed, so there is nothing to report
+	return nil
+}
+
 // lagsBehindClear reports whether a load that began then may have read a replica that
 // lacks the writes before the last Clear.
 func (c *Cache) lagsBehindClear(j *job) bool {

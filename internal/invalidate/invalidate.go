@@ -20,14 +20,9 @@ import (
 	"github.com/bestby-go/bestby/internal/task"
 )
 
-const (
-	// closeWait bounds Close when its context has no deadline.
-	closeWait = 5 * time.Second
-
-	// keepInvalidations covers the time for which a primary that has been replaced
-	// goes on taking writes, while other processes already cache on the new one.
-	keepInvalidations = 30 * time.Second
-)
+// keepInvalidations covers the time for which a primary that has been replaced goes
+// on taking writes, while other processes already cache on the new one.
+const keepInvalidations = 30 * time.Second
 
 // A hub is the invalidations of all the Caches on one backend. They share tags,
 // and perhaps keys, so each heeds what the others hold and owe.
@@ -172,11 +167,6 @@ func repeat(ctx context.Context, _ []string, again []invalidation) []error {
 // Cache is open, and is lost after that.
 func (c *Client) Close(ctx context.Context) error {
 	c.closed.Store(true)
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, closeWait)
-		defer cancel()
-	}
 	pending := c.awaitPaid(ctx)
 
 	c.hub.mu.Lock()
