@@ -26,9 +26,13 @@ type view struct {
 	basisUntil entry.Millis // when the first entry that it was built from expires, or 0
 }
 
-// shapeOf tells apart the versions of a program that differ in V or in a key's tags.
+// shapeOf tells apart the versions of a program that differ in V, in a key's tags or in
+// having TagsFor.
 func (c *Cache) shapeOf(tags []string) uint32 {
 	shape := c.config.Shape
+	if c.config.HasTagsFor {
+		shape = ^shape
+	}
 	for _, tag := range tags {
 		shape = shape*31 + uint32(xxhash.Sum64String(tag))
 	}
