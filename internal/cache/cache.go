@@ -18,6 +18,7 @@ import (
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/local"
 	"github.com/bestby-go/bestby/internal/report"
+	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 	"github.com/bestby-go/bestby/negative"
 	"github.com/bestby-go/bestby/ttl"
@@ -76,6 +77,9 @@ type Cache struct {
 
 	markers markers
 
+	siblings        *siblings
+	releaseSiblings func() (last bool)
+
 	closed   atomic.Bool
 	bypass   atomic.Bool
 	tasks    *task.Group // goroutines that run only this library's code
@@ -109,6 +113,8 @@ func New(config Config) (*Cache, error) {
 		loaders:       task.NewGroup(),
 	}
 	c.markers.init(config.Space.Marker(), config.Backend.Shared())
+	c.siblings, c.releaseSiblings = shared.Acquire(config.Backend.Shared(), newSiblings)
+	c.siblings.add(c)
 	return c, nil
 }
 
@@ -161,5 +167,7 @@ func (c *Cache) Close(ctx context.Context) error {
 	c.tasks.Stop()
 	c.local.Close()
 	c.keyspace.Close()
+	c.siblings.remove(c)
+	c.releaseSiblings()
 	return err
 }

@@ -116,7 +116,7 @@ func (k *basisCheck) deadlineOf(d entry.Dependency) entry.Millis {
 	}
 	inner := k.slots[k.places[d.Key]].ForShape(d.Key, d.Shape)
 	if inner.Content() == d.Content && inner.Cleared >= k.cache.markers.version(keys.MarkerOf(d.Key)) {
-		deadline = inner.Deadline
+		deadline = k.cache.siblings.deadlineOf(keys.MarkerOf(d.Key), &inner)
 	}
 	k.deadlines[d] = deadline
 	return deadline
