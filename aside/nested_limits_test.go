@@ -1,0 +1,103 @@
+package aside_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+)
+
+func numbers(n int) string {
+	words := make([]string, n)
+	for i := range words {
+		words[i] = fmt.Sprint(i)
+	}
+	return strings.Join(words, " ")
+}
+
+func TestTwentyDependenciesCostOneMoreRoundTripAndNoneCostNothing(t *testing.T) {
+	eachInBubble(t, func(t *testing.T, s *site, here, _ backend.Backend) {
+		db, b := &database{}, &counting{Backend: here}
+		plain := newLevel(t, s, b, byGet, options{Name: "plain", Loader: db.load})
+		equal(t, "a miss", b.during(func() { plain.want(t, "a", "a") }), calls{gets: 1, applies: 2})
+		w, key := newTower(t, s, b, byGet, db, options{}), numbers(20)
+		w.pages.want(t, key, key)
+		for _, pause := range []time.Duration{0, 0, 600 * time.Millisecond, time.Minute} {
+			time.Sleep(pause) // the markers of Clear fall due
+			equal(t, "a hit", b.during(func() { plain.want(t, "a", "a") }), calls{gets: 1})
+			equal(t, "a hit with tags", b.during(func() { w.rows.want(t, "0", "0") }), calls{gets: 1})
+			equal(t, "a hit one level up", b.during(func() { w.orders.want(t, key, key) }), calls{gets: 2})
+			equal(t, "a hit two levels up", b.during(func() { w.pages.want(t, key, key) }), calls{gets: 2})
+		}
+	})
+}
+
+func TestAValueWithOverAThousandDependenciesIsReturnedAndLoggedButNotStored(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, b, log := &database{}, s.Open(), &logBook{}
+		rows := cacheOn(t, s, b, options{BatchLoader: db.loadMany})
+		sums := newLevel(t, s, b, byLoad, options{Name: "sum", Logger: log.logger(), Loader: func(ctx context.Context, key string) (string, error) {
+			found, err := rows.LoadMany(ctx, strings.Fields(key))
+			return fmt.Sprint(len(found)), err
+		}})
+		sums.want(t, numbers(1000), "1000")
+		check(t, errOf(sums.Peek(t.Context(), numbers(1000))))
+		sums.want(t, numbers(1001), "1001")
+		sums.wantMiss(t, numbers(1001))
+		equal(t, "warnings", log.count("more than 1000"), 1)
+	})
+}
+
+func TestTheBatchesOfALoaderThatReadsCachesAreKeptUnderTheLimit(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, b, keys := &database{}, s.Open(), strings.Fields(numbers(300))
+		rows := cacheOn(t, s, b, options{BatchLoader: db.loadMany})
+		orders := cacheOn(t, s, b, options{Name: "order", BatchLoader: func(ctx context.Context, keys []string) (map[string]string, error) {
+			var parts []string
+			for _, key := range keys {
+				parts = append(parts, key, key+"a", key+"b", key+"c")
+			}
+			found, err := rows.LoadMany(ctx, parts)
+			built := map[string]string{}
+			for _, key := range keys {
+				built[key] = found[key]
+			}
+			return built, err
+		}})
+		for range 2 { // the first batch shows that the loader reads a Cache
+			check(t, errOf(orders.LoadMany(t.Context(), keys)))
+		}
+		check(t, errOf(orders.Peek(t.Context(), "0")))
+		check(t, errOf(orders.Peek(t.Context(), "299")))
+		db.set("299", "new")
+		check(t, rows.Delete(t.Context(), "299"))
+		check(t, errOf(orders.Peek(t.Context(), "0")))
+		got, _ := orders.Load(t.Context(), "299")
+		equal(t, "the order", got, "new")
+	})
+}
+
+func TestANestedReadTakesNoSlotAndWaitsASecondAtMostButACycleIsAnError(t *testing.T) {
+	eachInBubble(t, func(t *testing.T, s *site, here, _ backend.Backend) {
+		for key, via := range map[string]reading{"Get": byGet, "Load": byLoad} {
+			db := &database{}
+			w := newTower(t, s, here, via, db, options{MaxLoads: 1})
+			finish, began := db.stalled(t, w.rows.cache, key), time.Now()
+			w.pages.want(t, key+" other", key+" other")
+			if waited := time.Since(began); waited > time.Second {
+				t.Errorf("%s waited %v, want a second at most", key, waited)
+			}
+			finish()
+
+			var hen *level
+			egg := newLevel(t, s, here, via, options{Name: "egg", Loader: func(ctx context.Context, key string) (string, error) { return hen.read(ctx, key) }})
+			hen = newLevel(t, s, here, via, options{Name: "hen", Loader: egg.read})
+			is(t, errOf(hen.read(t.Context(), key)), aside.ErrCycle)
+		}
+	})
+}
