@@ -34,9 +34,10 @@ type harness struct {
 	}
 }
 
-func newHarness(t *testing.T, top topology, flaw string) *harness {
+func newHarness(t *testing.T, top topology, pattern traffic) *harness {
 	h := &harness{topology: top, t: t, random: rand.New(rand.NewPCG(*seed, 0))}
-	h.localLag, h.pattern = map[int32]time.Duration{}, traffic{Database: filepath.Join(t.TempDir(), "rows.db"), Flaw: flaw}
+	pattern.Database = filepath.Join(t.TempDir(), "rows.db")
+	h.localLag, h.pattern = map[int32]time.Duration{}, pattern
 	db := openRows(h.pattern.Database)
 	t.Cleanup(func() { _ = db.Close() })
 	must(db.Exec("CREATE TABLE rows (key INTEGER PRIMARY KEY, version INTEGER)"))
@@ -174,42 +175,60 @@ func (h *harness) reshard() func() {
 
 func TestNoFaultGivesAStaleRead(t *testing.T) {
 	each(t, []string{"redis", "sentinel", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
-		h := newHarness(t, top, "")
-		faults := h.faults()
-		var injected []string
-		for names := slices.Sorted(maps.Keys(faults)); injected == nil || h.size() < *operations*11/10; {
-			h.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
-			for _, name := range names {
-				injected = append(injected, fmt.Sprint(now(), " ", name))
-				faults[name]()
-				time.Sleep(sized(50*time.Millisecond, time.Second))
-			}
-		}
-		for _, w := range h.workers {
-			must(0, w.in.Close())
-		}
-		for _, w := range h.workers {
-			if err := w.Wait(); err != nil {
-				t.Errorf("a process failed: %v", err)
-			}
-		}
-		v := h.judge()
-		t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d around a restart or failover, %d others",
-			*seed, v.reads, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
-		if v.broken > 0 || v.reads == 0 || v.writes == 0 {
-			t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
-		}
-		if t.Failed() {
-			t.Logf("the faults began at:\n%s", strings.Join(injected, "\n"))
-		}
+		h := newHarness(t, top, traffic{})
+		h.wantFreshThrough(h.faults())
 	})
+}
+
+// Cleared entries can return while their marker is lost or unreachable and they are not.
+// So this runs on one server, which evicts nothing.
+func TestNoFaultBringsBackAClearedRow(t *testing.T) {
+	onBoth(t, func(t *testing.T, top topology) {
+		h := newHarness(t, top, traffic{Clears: true})
+		faults := h.faults()
+		delete(faults, "eviction")
+		for i := range 3 { // a Clear needs a second in which to end
+			faults[fmt.Sprint("calm ", i)] = func() { time.Sleep(time.Second) }
+		}
+		h.wantFreshThrough(faults)
+	})
+}
+
+func (h *harness) wantFreshThrough(faults map[string]func()) {
+	t := h.t
+	var injected []string
+	for names := slices.Sorted(maps.Keys(faults)); injected == nil || h.size() < *operations*11/10; {
+		h.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		for _, name := range names {
+			injected = append(injected, fmt.Sprint(now(), " ", name))
+			faults[name]()
+			time.Sleep(sized(50*time.Millisecond, time.Second))
+		}
+	}
+	for _, w := range h.workers {
+		must(0, w.in.Close())
+	}
+	for _, w := range h.workers {
+		if err := w.Wait(); err != nil {
+			t.Errorf("a process failed: %v", err)
+		}
+	}
+	v := h.judge()
+	t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d around a restart or failover, %d others",
+		*seed, v.reads, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
+	if v.broken > 0 || v.reads == 0 || v.writes == 0 {
+		t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
+	}
+	if t.Failed() {
+		t.Logf("the faults began at:\n%s", strings.Join(injected, "\n"))
+	}
 }
 
 func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
 	alone(t)
-	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives"} {
+	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives", "no dependencies", "no stamps", "no markers"} {
 		t.Run(flaw, func(t *testing.T) {
-			h := newHarness(t, start(t, "redis"), flaw)
+			h := newHarness(t, start(t, "redis"), traffic{Flaw: flaw, Clears: flaw == "no markers"})
 			var v verdict
 			testserver.Eventually(t, "a stale read is found", func() bool {
 				if flaw == "no lives" {

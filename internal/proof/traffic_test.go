@@ -10,7 +10,9 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	_ "modernc.org/sqlite"
@@ -46,13 +48,14 @@ type traffic struct {
 	Process           int32
 	Seed              uint64
 	Database, History string
-	Local             bool
+	Local, Clears     bool
 	Flaw              string // for showing that the checker can fail
 
 	db      *sql.DB
 	query   *sql.Stmt
 	backend backend.Backend
-	cache   *aside.Cache[int, int]
+	cache   *aside.Cache[int, int] // of the rows
+	sources []source               // that one first
 	log     *recorder
 	writing chan struct{} // one writer at a time, so that Stats speaks of its write
 }
@@ -62,7 +65,7 @@ func (w *traffic) run(at target) {
 	w.query = must(w.db.Prepare("SELECT version FROM rows WHERE key = ?"))
 	w.backend, _ = at.open()
 	o := aside.CacheOptions[int, int]{
-		Name: "row", TTL: ttl.For(time.Minute), Loader: w.load, BatchLoader: w.loadMany,
+		Name: "row", TTL: ttl.For(time.Minute), Loader: w.load,
 		// A third of the keys are refreshed all the time.
 		TTLFor: func(key, _ int) ttl.Policy {
 			return map[int]ttl.Policy{0: ttl.For(time.Minute).WithRefreshAhead(0.999)}[key%3]
@@ -75,20 +78,27 @@ func (w *traffic) run(at target) {
 	if w.Flaw != "" && w.Flaw != "plain" {
 		w.backend = flawed{w.backend, w.Flaw}
 	}
-	w.cache = must(aside.NewCache(w.backend, o))
+	w.sources = []source{w.newSource(o)}
+	w.cache = w.sources[0].cache
+	if w.Flaw != "plain" {
+		w.deriveSources(o)
+	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
+	if w.Clears {
+		go w.keepClearing(ctx)
+	}
 	fmt.Println("ready")
 	together(32, func(caller int) {
 		for random := rand.New(rand.NewPCG(w.Seed, uint64(caller))); ctx.Err() == nil; {
-			if key := random.IntN(rowCount); random.IntN(100) == 0 {
+			if key := random.IntN(rowCount); random.IntN(100) == 0 && !w.onlyCleared(key) {
 				w.write(key, random)
 			} else {
-				w.read(key, random.IntN(20) == 0, []scenario.Via{scenario.Get, scenario.Load}[caller%2])
+				w.read(w.sources[random.IntN(len(w.sources))], key, random.IntN(20) == 0, []scenario.Via{scenario.Get, scenario.Load}[caller%2])
 			}
 			if w.Local {
 				time.Sleep(2 * time.Millisecond) // or it would starve the others
@@ -99,40 +109,27 @@ func (w *traffic) run(at target) {
 }
 
 func (w *traffic) load(ctx context.Context, key int) (version int, err error) {
-	if err = w.query.QueryRowContext(context.WithoutCancel(ctx), key).Scan(&version); rand.IntN(4) == 0 {
-		time.Sleep(rand.N(10 * time.Millisecond))
-	}
+	err = w.query.QueryRowContext(context.WithoutCancel(ctx), key).Scan(&version)
+	dawdle()
 	if isAbsent(version) {
 		return 0, sql.ErrNoRows
 	}
 	return rowOf(key, version), err
 }
 
-func (w *traffic) loadMany(ctx context.Context, keys []int) (map[int]int, error) {
-	rows := map[int]int{}
-	for _, key := range keys {
-		if row, err := w.load(ctx, key); err == nil {
-			rows[key] = row
-		} else if !errors.Is(err, sql.ErrNoRows) {
-			return nil, err
-		}
-	}
-	return rows, nil
-}
-
 // fetch leaves an absent row out of the map, and may also return sql.ErrNoRows.
-func (w *traffic) fetch(ctx context.Context, keys []int, via scenario.Via) (map[int]int, error) {
+func (w *traffic) fetch(ctx context.Context, from source, keys []int, via scenario.Via) (map[int]int, error) {
 	var row int
 	var err error
 	switch {
 	case w.Flaw == "plain":
 		row, err = w.plainGet(ctx, keys[0], w.load)
 	case len(keys) == 1:
-		row, err = read(ctx, w.cache, via, keys[0], w.load)
+		row, err = read(ctx, from.cache, via, keys[0], from.load)
 	case via == scenario.Load:
-		return w.cache.LoadMany(ctx, keys)
+		return from.cache.LoadMany(ctx, keys)
 	default:
-		return w.cache.GetMany(ctx, keys, w.loadMany)
+		return from.cache.GetMany(ctx, keys, from.loadMany)
 	}
 	if err != nil {
 		return nil, err
@@ -140,12 +137,12 @@ func (w *traffic) fetch(ctx context.Context, keys []int, via scenario.Via) (map[
 	return map[int]int{keys[0]: row}, nil
 }
 
-func (w *traffic) read(key int, batch bool, via scenario.Via) {
+func (w *traffic) read(from source, key int, batch bool, via scenario.Via) {
 	began, keys := now(), []int{key}
 	if batch && w.Flaw != "plain" {
 		keys = append(keys, (key+7)%rowCount, (key+rowCount-7)%rowCount)
 	}
-	rows, err := w.fetch(context.Background(), keys, via)
+	rows, err := w.fetch(context.Background(), from, keys, via)
 	if !errors.Is(err, sql.ErrNoRows) {
 		must(0, err)
 	}
@@ -181,38 +178,44 @@ func (w *traffic) write(key int, random *rand.Rand) {
 		return
 	}
 	ctx, e := context.Background(), event{Key: int32(key), Began: now()}
-	note := func(kind eventKind) {
-		e.Kind, e.At = kind, now()
-		w.log.add(true, e)
-	}
-	commit := func(kind eventKind) {
-		tx := must(w.db.Begin())
-		must(0, tx.QueryRow("UPDATE rows SET version = version + 1 WHERE key = ? RETURNING version", key).Scan(&e.Version))
-		note(intended)
-		must(0, tx.Commit())
-		note(kind)
-	}
-	invalidate := func(ctx context.Context) error { return w.cache.Delete(ctx, key) }
-	if key >= rowCount/2 && random.IntN(2) == 0 && w.Flaw != "plain" {
-		invalidate = func(ctx context.Context) error { return w.cache.DeleteTag(ctx, tagOf(key)) }
+	byTag := key >= rowCount/2 && random.IntN(2) == 0 && w.Flaw != "plain"
+	invalidate := func(ctx context.Context) error {
+		if byTag {
+			return w.cache.DeleteTag(ctx, tagOf(key), shownTagOf(key))
+		}
+		return errors.Join(w.cache.Delete(ctx, key), w.cache.DeleteTag(ctx, shownTagOf(key)))
 	}
 
 	if random.IntN(2) == 0 || w.Flaw == "plain" {
-		commit(committed)
+		w.commit(&e, committed)
 		_ = invalidate(ctx) // Flush tells when it has landed
 	} else {
 		must(0, aside.Write(ctx, func(ctx context.Context) error {
 			must(0, invalidate(ctx))
 			kind := map[bool]eventKind{true: committedHeld, false: committed}[w.cache.Stats().Owed == 0]
 			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
-			commit(kind)
+			w.commit(&e, kind)
 			time.Sleep(time.Duration(random.IntN(3)) * time.Millisecond)
 			return nil
 		}))
 	}
-	note(returned)
+	w.note(&e, returned)
 	must(0, w.cache.Flush(ctx))
-	note(delivered)
+	w.note(&e, delivered)
+}
+
+func (w *traffic) note(e *event, kind eventKind) {
+	e.Kind, e.At = kind, now()
+	w.log.add(true, *e)
+}
+
+// commit raises the version of e's row.
+func (w *traffic) commit(e *event, kind eventKind) {
+	tx := must(w.db.Begin())
+	must(0, tx.QueryRow("UPDATE rows SET version = version + 1 WHERE key = ? RETURNING version", e.Key).Scan(&e.Version))
+	w.note(e, intended)
+	must(0, tx.Commit())
+	w.note(e, kind)
 }
 
 // flawed takes one guard out of the protocol.
@@ -234,11 +237,19 @@ func (f flawed) Apply(ctx context.Context, ops []backend.Op) []error {
 	for i, op := range ops {
 		var e entry.Entry
 		_ = e.Decode(op.Key, op.Value) // a delete is of kind None
-		if f.flaw == "no leases" && (e.Kind == entry.Value || e.Kind == entry.Absent) {
+		isFill := e.Kind == entry.Value || e.Kind == entry.Absent
+		switch {
+		case f.flaw == "no leases" && isFill:
 			ops[i].If = backend.Always
-		}
-		if f.flaw == "no holds" && e.Kind == entry.Hold {
+		case f.flaw == "no holds" && e.Kind == entry.Hold, f.flaw == "no markers" && strings.HasSuffix(op.Key, "#clear"):
 			ops[i].Delete = true
+		case f.flaw == "no dependencies" && isFill && strings.Contains(op.Key, ":page:"):
+			// The page still depends on its order, but not on what that was built from.
+			e.Dependencies = slices.DeleteFunc(e.Dependencies, func(d entry.Dependency) bool { return strings.Contains(d.Key, ":row:") })
+			ops[i].Value = must(e.Encode(op.Key))
+		case f.flaw == "no stamps" && isFill && strings.Contains(op.Key, ":list:"):
+			e.Stamps = nil
+			ops[i].Value = must(e.Encode(op.Key))
 		}
 	}
 	return f.Backend.Apply(ctx, ops)
