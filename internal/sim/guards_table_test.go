@@ -110,7 +110,7 @@ var guards = []guard{
 		{" && inner.Cleared >= k.cache.markers.version(keys.MarkerOf(d.Key))", ""},
 	}},
 	{"Clear waits until every process has looked", "cache/clear.go", []edit{
-		{"task.Sleep(ctx, clearWait)", "task.Sleep(ctx, 0)"},
+		{"!task.Sleep(ctx, clearWait)", "!task.Sleep(ctx, 0)"},
 	}},
 	{"a lease does not vouch for a replica that lags behind a Clear", "cache/fill.go", []edit{
 		{"fill.derived || c.lagsBehindClear(j) {", "fill.derived {"},
