@@ -74,5 +74,5 @@ func clears(s *scenario, d *dice) {
 // clearsOfChains has callers that leave before their Clear has waited its second.
 func clearsOfChains(s *scenario, d *dice) {
 	chains(s, d)
-	s.QueryTime, s.ClearRate, s.LeaveRate, s.LocalMaxAge = pick(d, 5*ms, 50*ms), 1, pick(d, 0, 0.3), pick(d, 0, 5*time.Second)
+	s.QueryTime, s.ClearRate, s.LeaveRate, s.LocalMaxAge = pick(d, 5*ms, 50*ms), 1, pick(d, 0.3, 0.6), pick(d, 0, 5*time.Second)
 }
