@@ -51,6 +51,7 @@ var (
 
 	// ErrLost accompanies ErrPending when invalidations will not be retried:
 	// 250,000 were owed already, or the backend or its last Cache was closed.
+	// In the first case the Cache also clears itself, as soon as the backend answers.
 	ErrLost = invalidate.ErrLost
 
 	// ErrOverloaded means that MaxLoads loads were under way, and that this one

@@ -21,6 +21,9 @@ type Stats struct {
 	Refreshes  int64 // keys reloaded ahead of their deadline
 	Unstorable int64 // loaded values that were not cached, as they would not come back whole
 
+	Audits     int64 // hits that Audit compared with the database
+	Mismatches int64 // those that it found to be wrong
+
 	BackendErrors int64 // reads and writes of a key that the backend failed
 	Owed          int64 // invalidations that are waiting now
 	Lost          int64 // invalidations that were given up
@@ -31,7 +34,7 @@ func statsOf(r *report.Reporter, owed int) Stats {
 		LocalHits: r.Total(EventLocalHit), Hits: r.Total(EventHit), Misses: r.Total(EventMiss),
 		Absences: r.Total(EventAbsent), Stale: r.Total(EventStale),
 		Loads: r.Total(EventLoad), LoadErrors: r.Total(EventLoadError), Refreshes: r.Total(EventRefresh),
-		Unstorable:    r.Total(EventUnstorable),
+		Unstorable: r.Total(EventUnstorable), Audits: r.Total(EventAudit), Mismatches: r.Total(EventMismatch),
 		BackendErrors: r.Total(EventBackendError), Owed: int64(owed), Lost: r.Total(EventLost),
 	}
 }
@@ -55,6 +58,8 @@ const (
 	EventDelivered    = report.Delivered
 	EventLost         = report.Lost
 	EventUnstorable   = report.Unstorable
+	EventAudit        = report.Audit
+	EventMismatch     = report.Mismatch
 )
 
 // Observer feeds metrics and traces; package asideotel has one. It is given the

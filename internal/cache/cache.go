@@ -77,6 +77,9 @@ type Cache struct {
 
 	markers markers
 
+	auditing atomic.Bool
+	sampling atomic.Pointer[chan Query] // set while an audit waits for a hit
+
 	siblings        *siblings
 	releaseSiblings func() (last bool)
 
@@ -103,18 +106,18 @@ func New(config Config) (*Cache, error) {
 	}
 	space := keyspace.Open(config.Backend, config.Space, config.Report, keyspace.Caching)
 	c := &Cache{
-		config:        config,
-		report:        config.Report,
-		keyspace:      space,
-		local:         tier,
-		invalidations: invalidate.Open(space, config.ReplicaLag, tier.Forget),
-		flights:       flight.NewTable[work, result](config.MaxLoads),
-		tasks:         task.NewGroup(),
-		loaders:       task.NewGroup(),
+		config:   config,
+		report:   config.Report,
+		keyspace: space,
+		local:    tier,
+		flights:  flight.NewTable[work, result](config.MaxLoads),
+		tasks:    task.NewGroup(),
+		loaders:  task.NewGroup(),
 	}
 	c.markers.init(config.Space.Marker(), config.Backend.Shared())
 	c.siblings, c.releaseSiblings = shared.Acquire(config.Backend.Shared(), newSiblings)
 	c.siblings.add(c)
+	c.invalidations = invalidate.Open(space, invalidate.Config{Lag: config.ReplicaLag, Forget: tier.Forget, Clear: c.clearSoon})
 	return c, nil
 }
 

@@ -155,11 +155,20 @@ func (c *Cache) Clear(ctx context.Context) error {
 	return err
 }
 
-// raiseMarker takes effect in this process whatever becomes of its write. A version
-// is at least the time, so that it grows even where the last one was lost.
+// clearSoon is Clear without the wait: it holds in this process at once, and is
+// delivered in the background.
+func (c *Cache) clearSoon() {
+	c.learnMarker(c.markers.key, c.markers.next())
+	c.restoreMarker()
+}
+
+// next is at least the time, so that a marker grows even where the last one was lost.
+func (m *markers) next() uint64 { return max(m.own.Load()+1, uint64(entry.NowMicros())) }
+
+// raiseMarker takes effect in this process whatever becomes of its write.
 func (c *Cache) raiseMarker(ctx context.Context) error {
 	m := &c.markers
-	version := max(m.own.Load()+1, uint64(entry.NowMicros()))
+	version := m.next()
 	c.learnMarker(m.key, version)
 	err := keyspace.ErrUnavailable
 	if !c.keyspace.SkipsWrites(m.key) {

@@ -23,10 +23,13 @@ const (
 
 // Call is where a read comes from.
 type Call struct {
-	mode    Mode
-	loader  Loader // for Get
-	scope   *scope // the loader that it is inside, or nil
-	inWrite bool   // it is a Get or a Peek inside Write
+	mode   Mode
+	loader Loader // for Get
+	scope  *scope // the loader that it is inside, or nil
+
+	// direct is set if it goes straight to the loader, whose result is neither shared nor
+	// stored: a Get inside Write, or an audit. afresh also holds for that loader's reads.
+	direct, afresh bool
 }
 
 // Read is the state of one call that needs the backend.

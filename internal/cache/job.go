@@ -38,7 +38,7 @@ type job struct {
 
 func (call *Call) terms() flight.Terms {
 	// Waiting for a slot inside a loader or a transaction could deadlock.
-	return flight.Terms{Detached: call.mode == Load, Exempt: call.scope != nil || call.inWrite}
+	return flight.Terms{Detached: call.mode == Load, Exempt: call.scope != nil || call.direct}
 }
 
 // dispatch loads flights in the way of the call. For Get it returns the finished
@@ -73,7 +73,7 @@ func (c *Cache) keysPerLoad() int {
 func (c *Cache) detach(call Call, flights []*keyFlight, why purpose, share time.Duration) {
 	// A load inside a loader keeps its scope, and so cannot join others. Nor are calls
 	// gathered for a loader that reads Caches: their entries would depend on each other's.
-	gathers := c.config.BatchLoader != nil && call.scope == nil && c.nestedBatch.Load() == 0
+	gathers := c.config.BatchLoader != nil && call.scope == nil && !call.direct && c.nestedBatch.Load() == 0
 	if why == missing && gathers {
 		for _, batch := range c.flights.Gather(flights, c.config.MaxBatch) {
 			j := &job{call: call, purpose: why, share: share, attempt: batch}

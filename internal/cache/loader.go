@@ -21,7 +21,7 @@ type ending struct {
 
 // load calls j's loader, and concludes j however that ends.
 func (c *Cache) load(caller context.Context, j *job) {
-	scope := &scope{outer: j.call.scope, cache: c, flights: j.flights}
+	scope := &scope{outer: j.call.scope, cache: c, flights: j.flights, afresh: j.call.afresh}
 	ctx := scope.enter(caller)
 	for _, f := range j.flights {
 		if f.Work.link != nil && j.call.mode == Load {

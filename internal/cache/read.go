@@ -21,7 +21,8 @@ var ErrMiss = errors.New("bestby: nothing is cached")
 // Begin starts a call. The loader is for Get.
 func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, error) {
 	call := Call{mode: mode, loader: loader, scope: scopeOf(ctx)}
-	call.inWrite = mode != Load && invalidate.InWrite(ctx)
+	call.afresh = call.scope != nil && call.scope.afresh
+	call.direct = call.afresh || mode != Load && invalidate.InWrite(ctx)
 	err := c.Usable(ctx)
 	if err != nil {
 		c.track(ctx, &call, "", &Answer{Err: err})
@@ -32,13 +33,16 @@ func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, erro
 // usesLocal is false inside a loader: the tier may lag a few milliseconds, and
 // the loader's result would be stored for a whole lifetime.
 func (c *Cache) usesLocal(call *Call) bool {
-	return c.local.Enabled() && call.scope == nil && !call.inWrite && !c.bypass.Load()
+	return c.local.Enabled() && call.scope == nil && !call.direct && !c.bypass.Load()
 }
 
 // Local answers a key from the local tier, if it can.
 func (c *Cache) Local(ctx context.Context, call *Call, name []byte, a *Answer) bool {
 	if !c.usesLocal(call) {
 		return false
+	}
+	if c.sampling.Load() != nil && !c.keyspace.SkipsReads(string(name)) {
+		return false // an audit waits for a hit on the backend
 	}
 	kept := c.local.Get(name)
 	if kept != nil && c.markers.due() {
@@ -75,6 +79,7 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 
 	misses := c.lookup(ctx, r, r.pending)
 	c.countLookups(r)
+	c.offerSample(r)
 	if r.call.mode == Peek {
 		c.declineLoads(ctx, misses)
 	} else {
@@ -91,9 +96,9 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 
 // lookup asks the backend, answers the items that need no load, and returns the others.
 func (c *Cache) lookup(ctx context.Context, r *Read, items []*Item) []*Item {
-	if r.call.inWrite {
+	if r.call.direct {
 		for _, it := range items {
-			it.seen.state, it.alone = entry.Held, true // its loader may see uncommitted rows
+			it.seen.state, it.alone = entry.Held, true
 		}
 		return items
 	}
@@ -166,7 +171,7 @@ func (c *Cache) deliver(ctx context.Context, r *Read, it *Item, ticket ticket) {
 	a := &it.Answer
 	c.decode(a)
 	c.track(ctx, &r.call, it.Query.Name, a)
-	if c.local.Enabled() && !r.call.inWrite {
+	if c.local.Enabled() && !r.call.direct {
 		c.updateLocal(ctx, r, it, ticket)
 	}
 	if a.Absent {

@@ -15,6 +15,7 @@ type scope struct {
 	outer   *scope
 	cache   *Cache
 	flights []*keyFlight // what it loads
+	afresh  bool         // its reads go past the cache
 	basis   basis
 	ended   atomic.Bool // a context can outlive its load
 }

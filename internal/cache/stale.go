@@ -40,7 +40,7 @@ func restored(l *lease, began time.Time, end ending) *entry.Entry {
 // It reads that value afresh, so that a deleted one is never served.
 func (c *Cache) fallBack(ctx context.Context, j *job) {
 	mayHaveGrace := c.config.VariesPolicy || c.config.Policy.StaleIfError() > 0
-	if !mayHaveGrace || j.call.inWrite {
+	if !mayHaveGrace || j.call.direct {
 		return
 	}
 	var failed []*Answer

@@ -12,6 +12,11 @@ import (
 type comparison struct {
 	plan  *Plan
 	depth int
+
+	// These are for [Plan.Differences].
+	lenient bool
+	ignore  []string
+	path    string
 }
 
 // firstDifference returns nil if a and b are equal.
@@ -87,7 +92,13 @@ func (c *comparison) compareStructs(n *node, a, b reflect.Value) *flaw {
 		if f.role == skipped {
 			continue
 		}
-		if difference := c.compare(f.node, fieldOf(n, a, i), fieldOf(n, b, i)); difference != nil {
+		var difference *flaw
+		if c.lenient && n.named(&f) {
+			difference = c.compareField(&f, a.Field(i), b.Field(i))
+		} else {
+			difference = c.compare(f.node, fieldOf(n, a, i), fieldOf(n, b, i))
+		}
+		if difference != nil {
 			return inside("."+f.Name, difference)
 		}
 	}
@@ -95,6 +106,9 @@ func (c *comparison) compareStructs(n *node, a, b reflect.Value) *flaw {
 }
 
 func (c *comparison) compareElements(n *node, a, b reflect.Value) *flaw {
+	if c.lenient && n.typ.Kind() == reflect.Slice && n.elem.typ.Kind() != reflect.Uint8 && n.form != byMethods {
+		return c.compareUnordered(n, a, b)
+	}
 	if n.typ.Kind() != reflect.Map {
 		for i := range a.Len() {
 			if difference := c.compare(n.elem, a.Index(i), b.Index(i)); difference != nil {

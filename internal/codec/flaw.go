@@ -16,6 +16,7 @@ const maxPath = 12
 // A flaw says where in a value something is wrong. It never shows the value.
 type flaw struct {
 	steps   []string // innermost first
+	field   string   // the path as [Plan.Differences] gives it
 	problem string
 	cause   error // for errors.Is; its text may quote the value
 }

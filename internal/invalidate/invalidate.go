@@ -54,6 +54,7 @@ type Client struct {
 	keyspace *keyspace.Keyspace
 	lag      entry.Millis
 	forget   func(key string)
+	clear    func()
 
 	hub     *hub
 	release func() (last bool)
@@ -61,10 +62,16 @@ type Client struct {
 	account account // guarded by the ledger's mutex
 }
 
-// Open returns a Client, to be closed once. Lag is the Cache's ReplicaLag, and
-// forget drops a key or a tag from the backend's local tier.
-func Open(k *keyspace.Keyspace, lag time.Duration, forget func(key string)) *Client {
-	c := &Client{keyspace: k, lag: entry.Span(lag), forget: forget}
+// Config is what a Client needs of its Cache.
+type Config struct {
+	Lag    time.Duration    // its ReplicaLag
+	Forget func(key string) // drops a key or a tag from the backend's local tiers
+	Clear  func()           // invalidates all its keys, without I/O
+}
+
+// Open returns a Client, to be closed once.
+func Open(k *keyspace.Keyspace, config Config) *Client {
+	c := &Client{keyspace: k, lag: entry.Span(config.Lag), forget: config.Forget, clear: config.Clear}
 	c.hub, c.release = shared.Acquire(k.Backend.Shared(), func() *hub { return newHub(k.Backend) })
 	c.hub.mu.Lock()
 	defer c.hub.mu.Unlock()
@@ -107,6 +114,18 @@ func (h *hub) longestLag(tagTopic string) (lag entry.Millis) {
 		}
 	}
 	return lag
+}
+
+// clearReach makes up for invalidations on a topic that found no room in the ledger.
+// It clears each Cache of this process that they could have reached.
+func (h *hub) clearReach(topic string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for c := range h.clients {
+		if topic == c.keyspace.Space.Topic() || topic == c.keyspace.Space.TagTopic() {
+			c.clear()
+		}
+	}
 }
 
 func (c *Client) invalidate(ctx context.Context, targets []target) error {

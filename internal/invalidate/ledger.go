@@ -72,10 +72,11 @@ func (c *Client) owe(debts []debt, cause error) error {
 	if !l.repaying {
 		l.repaying = h.tasks.Go(h.repay) // it fails after the last Close
 	}
-	before, lost := c.account.owed, 0
+	before, lost, overflowed := c.account.owed, 0, map[string]bool{}
 	for _, d := range debts {
 		if !l.repaying || !l.add(c, d.target, d.late) {
 			lost++
+			overflowed[d.target.topic] = true
 		}
 	}
 	added := c.account.owed - before
@@ -85,6 +86,9 @@ func (c *Client) owe(debts []debt, cause error) error {
 	c.keyspace.Report.Count(report.Owed, added+lost)
 	if lost == 0 {
 		return ErrPending
+	}
+	for topic := range overflowed {
+		h.clearReach(topic)
 	}
 	c.reportLoss(lost, cause)
 	return lossOf(lost)

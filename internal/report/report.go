@@ -30,6 +30,8 @@ const (
 	Delivered
 	Lost
 	Unstorable
+	Audit
+	Mismatch
 	events
 )
 
