@@ -17,7 +17,7 @@ jobs:
       # Tests that stop or reconfigure a server start their own from PATH.
       - run: |
           sudo apt-get update
-          sudo apt-get install -y redis-server memcached nutcracker
+          sudo apt-get install -y redis-server memcached nutcracker mariadb-server pgbouncer
           sudo systemctl stop redis-server memcached
       - uses: mamba-org/setup-micromamba@v2
       - run: |
