@@ -21,7 +21,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	// A package may import those on later lines, and no driver unless it is one.
 	layers := [][]string{
 		{"backend/goredis", "backend/memcached"},
-		{"aside", "backend/memory", "backend/backendtest", "internal/coalesce"},
+		{"aside", "aside/outbox", "backend/memory", "backend/backendtest", "internal/coalesce"},
 		{"internal/cache", "internal/store"},
 		{"internal/invalidate", "internal/flight", "internal/local"},
 		{"internal/keyspace"},

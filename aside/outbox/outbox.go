@@ -1,0 +1,175 @@
+// Package outbox invalidates a cache from the database, so that a writer who
+// never calls Delete leaves no old row behind.
+//
+// Triggers write the old and the new key of each changed row into one table, in the
+// writer's own transaction. Every process polls that table, invalidates the keys,
+// and deletes the rows that it delivered. This is a safety net, one poll behind the
+// commit. To read your own writes, use aside.Write as well.
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+)
+
+const (
+	defaultTable = "bestby_outbox"
+	defaultEvery = 100 * time.Millisecond
+)
+
+// Options configures an [Outbox]. Only Dialect is required.
+type Options struct {
+	Dialect Dialect
+
+	// Table holds the keys that wait for delivery. The default is bestby_outbox.
+	// On PostgreSQL it may be written as schema.table.
+	Table string
+
+	// Every is the pause between two polls. The default is 100 ms. The pause grows,
+	// to at most 5 s, while polls are slow.
+	Every time.Duration
+
+	Logger *slog.Logger // the default is slog.Default
+}
+
+// Outbox delivers the changes of a database to caches. It is safe for concurrent
+// use, and starts no goroutine.
+type Outbox struct {
+	db      *sql.DB
+	dialect dialect
+	every   time.Duration
+	rules   []Rule
+	report  *report
+}
+
+// New checks the options and the rules. It does not touch the database: apply
+// [Outbox.SQL] in a migration, then call [Outbox.Check] and [Outbox.Run].
+//
+// db must reach the primary, because a replica may not have the latest rows.
+func New(db *sql.DB, o Options, rules ...Rule) (*Outbox, error) {
+	o.Table = cmp.Or(o.Table, defaultTable)
+	if err := validate(db, o, rules); err != nil {
+		return nil, fmt.Errorf("bestby: outbox: %w", err)
+	}
+	return &Outbox{
+		db:      db,
+		dialect: o.Dialect.on(o.Table),
+		every:   cmp.Or(o.Every, defaultEvery),
+		rules:   slices.Clone(rules),
+		report:  newReport(cmp.Or(o.Logger, slog.Default()).With("outbox", o.Table)),
+	}, nil
+}
+
+func validate(db *sql.DB, o Options, rules []Rule) error {
+	switch {
+	case db == nil:
+		return errors.New("the database is nil")
+	case o.Dialect.on(o.Table) == nil:
+		return errors.New("Options.Dialect must be Postgres, MySQL or SQLite")
+	case o.Every < 0:
+		return fmt.Errorf("Options.Every is negative: %v", o.Every)
+	case len(rules) == 0:
+		return errors.New("there is no rule: pass at least one from Watch")
+	}
+	if err := validateName("Options.Table", o.Table); err != nil {
+		return err
+	}
+	named := map[string]bool{}
+	for _, r := range rules {
+		switch err := r.validate(); {
+		case err != nil:
+			return fmt.Errorf("rule %q: %w", r.name, err)
+		case named[r.name]:
+			return fmt.Errorf("two rules are named %q", r.name)
+		case r.table == o.Table:
+			return fmt.Errorf("rule %q watches the outbox's own table", r.name)
+		}
+		named[r.name] = true
+	}
+	return nil
+}
+
+// SQL returns the statements that create the table and the triggers. Execute each
+// string whole, in order: some contain semicolons. They are safe to run again, even
+// while others write.
+//
+// Renaming or dropping a key column breaks every write to its table on PostgreSQL
+// and MySQL, until the triggers are made again. So change the rule, and run these
+// statements in the same migration. On PostgreSQL, also run them after adding a
+// partition. They do not drop the triggers of a rule that you removed or renamed.
+func (o *Outbox) SQL() []string {
+	statements := []string{o.dialect.createTable()}
+	for _, r := range o.rules {
+		// A trigger on a misspelt column can be created, and then fails every write.
+		statements = append(statements, selectKeyColumns(o.dialect, r))
+		statements = append(statements, o.dialect.createTriggers(r)...)
+	}
+	return statements
+}
+
+// Check returns an error unless the table and every rule's triggers are there,
+// enabled and current. It also refuses a schema in which changes escape them:
+//
+//   - On PostgreSQL, a partition that was added after [Outbox.SQL] last ran.
+//   - On MySQL, a foreign key that cascades into a watched table, and a key column
+//     of type TIMESTAMP. It cannot prevent TRUNCATE, which fires no trigger there.
+//   - On SQLite, a table where REPLACE can remove a row with another key, unless
+//     PRAGMA recursive_triggers is on. Every writer's connection needs that setting.
+func (o *Outbox) Check(ctx context.Context) error {
+	var faults []error
+	if _, err := o.readPage(ctx, 0); err != nil {
+		faults = append(faults, fmt.Errorf("bestby: outbox: %w", err))
+	}
+	for _, r := range o.rules {
+		if err := o.checkRule(ctx, r); err != nil {
+			faults = append(faults, fmt.Errorf("bestby: outbox: rule %q on table %q: %w", r.name, r.table, err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (o *Outbox) checkRule(ctx context.Context, r Rule) error {
+	if _, err := o.db.ExecContext(ctx, selectKeyColumns(o.dialect, r)); err != nil {
+		return fmt.Errorf("reading the key columns: %w", err)
+	}
+	return o.dialect.check(ctx, o.db, r)
+}
+
+// Run polls until ctx ends, and returns that error. Call it in every process: while
+// the cache's server is down, that is how each learns which keys to bypass.
+// Failures are logged, counted and retried.
+func (o *Outbox) Run(ctx context.Context) error {
+	for {
+		p := pass{Outbox: o}
+		if err := p.run(ctx); err != nil && ctx.Err() == nil {
+			o.report.warn("bestby: the outbox could not deliver everything, and will try again", "", "error", err)
+		}
+		if err := sleep(ctx, p.pause()); err != nil {
+			return err
+		}
+	}
+}
+
+// Drain goes through the table once. When it returns nil, the keys of every commit
+// before the call have been invalidated. After an error, the rows that were not
+// delivered are still in the table.
+func (o *Outbox) Drain(ctx context.Context) error {
+	p := pass{Outbox: o}
+	if err := p.run(ctx); err != nil {
+		return fmt.Errorf("bestby: outbox: %w", err)
+	}
+	return nil
+}
+
+// Lag is the time since the last complete pass through the table began, or since
+// [New] if there was none. Every commit older than that has been delivered.
+func (o *Outbox) Lag() time.Duration { return o.Stats().Lag }
+
+// Stats returns the counters of this process.
+func (o *Outbox) Stats() Stats { return o.report.snapshot() }

@@ -1,0 +1,120 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+)
+
+type postgres struct{ table string }
+
+func (postgres) quote(name string) string { return enclose(`"`, name) }
+func (d postgres) outbox() string         { return d.quoteTable(d.table) }
+func (d postgres) deleteFrom() string     { return "DELETE FROM " + d.outbox() }
+
+func (d postgres) quoteTable(name string) string {
+	if schema, table, ok := strings.Cut(name, "."); ok {
+		return d.quote(schema) + "." + d.quote(table)
+	}
+	return d.quote(name)
+}
+
+// literal reads the same whatever standard_conforming_strings is.
+func (postgres) literal(text string) string {
+	if !strings.ContainsAny(text, `'\`) {
+		return "'" + text + "'"
+	}
+	tag := "$q" + digest(text) + "$"
+	return tag + text + tag
+}
+
+func (d postgres) createTable() string {
+	return "CREATE TABLE IF NOT EXISTS " + d.outbox() +
+		" (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, rule_name text NOT NULL, key_columns text NOT NULL)"
+}
+
+// key encodes a row's key. COALESCE reduces a domain to its base type.
+func (d postgres) key(r Rule, row string) string {
+	const column = `CASE WHEN pg_typeof(COALESCE(%[1]s, NULL)) = 'bytea'::regtype THEN 'x:' || substr(%[1]s::text, 3) ELSE 't:' || (to_jsonb(%[1]s) #>> '{}') END`
+	return "json_build_array(" + listColumns(d, r, row, column) + ")::text"
+}
+
+// source is an expression for the text of the trigger function. The function trusts
+// no search_path, so the server writes the outbox's full name into it.
+func (d postgres) source(r Rule) string {
+	placeholder := "outbox_" + digest(r.name, d.key(r, "OLD"))
+	insert := fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) VALUES (%s, ", placeholder, d.literal(r.name))
+	body := fmt.Sprintf(`
+DECLARE
+  old_key text;
+  new_key text;
+BEGIN
+  IF TG_OP = 'TRUNCATE' THEN
+    FOR old_key IN EXECUTE %[2]s || TG_RELID::regclass::text || ' AS watched' LOOP
+      %[1]sold_key);
+    END LOOP;
+    RETURN NULL;
+  END IF;
+  IF TG_OP <> 'INSERT' THEN
+    old_key := %[3]s;
+    %[1]sold_key);
+  END IF;
+  IF TG_OP <> 'DELETE' THEN
+    new_key := %[4]s;
+    IF new_key IS DISTINCT FROM old_key THEN
+      %[1]snew_key);
+    END IF;
+  END IF;
+  RETURN NULL;
+END
+`, insert, d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `), d.key(r, "OLD"), d.key(r, "NEW"))
+	return fmt.Sprintf("replace(%s, '%s', (SELECT format('%%s.%%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = %s::regclass))",
+		d.literal(body), placeholder, d.literal(d.outbox()))
+}
+
+// family is a query for a table with its partitions and heirs. A partition gets its
+// row trigger from its parent, but not the one for TRUNCATE.
+func (d postgres) family(r Rule) string {
+	return fmt.Sprintf(`WITH RECURSIVE family (member, has_own_trigger) AS (
+    SELECT %s::regclass::oid, true
+    UNION SELECT inhrelid, NOT relispartition FROM family JOIN pg_inherits ON inhparent = member JOIN pg_class ON oid = inhrelid
+  ) SELECT member::regclass, has_own_trigger FROM family`, d.literal(d.quoteTable(r.table)))
+}
+
+// createTriggers is one statement, so that no writer sees it half done.
+//
+// SECURITY DEFINER lets in writers who have no right to the outbox. The settings keep
+// a writer's own from changing a key's text. ENABLE ALWAYS covers replicated writes.
+func (d postgres) createTriggers(r Rule) []string {
+	return []string{"DO " + d.literal(fmt.Sprintf(`
+DECLARE
+  fn text := (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %[2]s::regclass) || '.%[1]s()';
+  watched regclass;
+  needs_row_trigger boolean;
+BEGIN
+  EXECUTE format('CREATE OR REPLACE FUNCTION %%s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET timezone = ''UTC'' SET bytea_output = hex AS %%L', fn, %[3]s);
+  EXECUTE format('REVOKE ALL ON FUNCTION %%s FROM PUBLIC', fn);
+  FOR watched, needs_row_trigger IN %[4]s LOOP
+    IF needs_row_trigger THEN
+      EXECUTE format('CREATE OR REPLACE TRIGGER %[1]s_row AFTER INSERT OR UPDATE OR DELETE ON %%s FOR EACH ROW EXECUTE FUNCTION %%s', watched, fn);
+    END IF;
+    EXECUTE format('CREATE OR REPLACE TRIGGER %[1]s_truncate BEFORE TRUNCATE ON %%s EXECUTE FUNCTION %%s', watched, fn);
+    EXECUTE format('ALTER TABLE %%s ENABLE ALWAYS TRIGGER %[1]s_row, ENABLE ALWAYS TRIGGER %[1]s_truncate', watched);
+  END LOOP;
+END
+`, baseName(d.table, r), d.literal(d.outbox()), d.source(r), d.family(r)))}
+}
+
+func (d postgres) check(ctx context.Context, db *sql.DB, r Rule) error {
+	unwatched, err := queryTexts(ctx, db, fmt.Sprintf(`SELECT member::text FROM (%[2]s) AS family WHERE 2 <> (
+  SELECT count(*) FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+  WHERE tgrelid = member AND tgname IN ('%[1]s_row', '%[1]s_truncate') AND tgenabled = 'A'
+    AND prosecdef AND 'search_path=pg_catalog, pg_temp' = ANY (proconfig) AND prosrc = %[3]s)`,
+		baseName(d.table, r), d.family(r), d.source(r)))
+	if len(unwatched) > 0 {
+		return notCurrent("a trigger on " + strings.Join(unwatched, ", "))
+	}
+	return err
+}

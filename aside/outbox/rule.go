@@ -1,0 +1,113 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// Rule says which keys to invalidate when a table changes. [Watch] makes one.
+type Rule struct {
+	name     string
+	table    string
+	columns  []string
+	newBatch func() batch
+	err      error // reported by New
+}
+
+// Watch makes a rule: whenever a row of table is inserted, updated or deleted,
+// invalidate receives the key made from its columns, both before and after the
+// change. Pass a Cache's Delete or DeleteTag. It must return nil only once the keys
+// are invalidated, and may get a key more than once, and from several goroutines.
+//
+// K is an integer, a string, a bool, a byte array, an encoding.TextUnmarshaler such
+// as a UUID, or a struct of those. A struct takes one column for each field, in
+// order, and its fields must be exported. A string takes a binary column's bytes as
+// they are. A time.Time is in UTC. Text that ends in spaces is delivered both with
+// and without them, because char(n) pads.
+//
+// Whoever knows a rule's name consumes its rows. So deployments with separate
+// caches must use different names, and so must a rule whose key changes its meaning.
+//
+// Names of tables and columns are quoted, so spell them as the database stores them.
+// On PostgreSQL, table may be written as schema.table. [New] reports a bad rule.
+func Watch[K comparable](name string, invalidate func(context.Context, ...K) error, table string, columns ...string) Rule {
+	fields, err := fieldsOf(reflect.TypeFor[K](), nil)
+	switch {
+	case invalidate == nil:
+		err = errors.New("the function that invalidates is nil")
+	case len(columns) == 0:
+		err = errors.New("it names no column")
+	case err == nil && len(fields) != len(columns):
+		err = fmt.Errorf("a key of type %v needs %d column(s), but the rule names %d", reflect.TypeFor[K](), len(fields), len(columns))
+	}
+	return Rule{name: name, table: table, columns: slices.Clone(columns), err: err, newBatch: func() batch {
+		return &typedBatch[K]{fields: fields, invalidate: invalidate, seen: map[K]bool{}}
+	}}
+}
+
+func (r Rule) validate() error {
+	faults := []error{r.err, validateName("its name", r.name), validateName("its table", r.table)}
+	for _, column := range r.columns {
+		faults = append(faults, validateName("a column", column))
+	}
+	return errors.Join(faults...)
+}
+
+func validateName(what, name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%s is empty", what)
+	case !utf8.ValidString(name) || strings.ContainsRune(name, 0):
+		return fmt.Errorf("%s is not valid text: %q", what, name)
+	}
+	return nil
+}
+
+// batch gathers the keys of one rule, and hides their type.
+type batch interface {
+	add(encoded string) error
+	deliver(ctx context.Context) error
+}
+
+type typedBatch[K comparable] struct {
+	fields     []field
+	invalidate func(context.Context, ...K) error
+	keys       []K
+	seen       map[K]bool
+}
+
+func (b *typedBatch[K]) add(encoded string) error {
+	values, err := decodeValues(encoded)
+	if err != nil {
+		return err
+	}
+	err = b.addKey(values)
+	if trimmed, wasPadded := withoutPadding(values); wasPadded && b.addKey(trimmed) == nil {
+		return nil
+	}
+	return err
+}
+
+func (b *typedBatch[K]) addKey(values []value) error {
+	var key K
+	if err := fill(reflect.ValueOf(&key).Elem(), b.fields, values); err != nil {
+		return err
+	}
+	if !b.seen[key] {
+		b.seen[key] = true
+		b.keys = append(b.keys, key)
+	}
+	return nil
+}
+
+func (b *typedBatch[K]) deliver(ctx context.Context) error {
+	if len(b.keys) == 0 {
+		return nil
+	}
+	return b.invalidate(ctx, b.keys...)
+}

@@ -1,0 +1,84 @@
+package outbox
+
+import (
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// warnEvery keeps a fault that lasts from filling the log at every poll.
+const warnEvery = time.Minute
+
+// Stats describes the work of one [Outbox] since [New].
+type Stats struct {
+	Passes     uint64 // complete passes through the table
+	Errors     uint64 // passes in which the database or an invalidation failed
+	Delivered  uint64 // rows whose key was invalidated; several processes may deliver one row
+	Unreadable uint64 // rows that were dropped because they make no key, as with a NULL
+
+	// Unknown is how many rows the last complete pass left in the table, because
+	// this process has no rule of their name. Unlike the counters above, it can fall.
+	Unknown uint64
+
+	Lag time.Duration // see [Outbox.Lag]
+}
+
+// report counts and logs.
+type report struct {
+	logger *slog.Logger
+
+	mu       sync.Mutex
+	stats    Stats
+	caughtUp time.Time // when the last complete pass began
+	warned   map[warning]time.Time
+}
+
+type warning struct{ message, rule string }
+
+func newReport(logger *slog.Logger) *report {
+	return &report{logger: logger, caughtUp: time.Now(), warned: map[warning]time.Time{}}
+}
+
+func (r *report) count(change func(*Stats)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.stats)
+}
+
+func (r *report) completed(began time.Time, unknown uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stats.Passes++
+	if !began.Before(r.caughtUp) { // Drain and Run overlap
+		r.caughtUp, r.stats.Unknown = began, unknown
+	}
+}
+
+func (r *report) snapshot() Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	stats := r.stats
+	stats.Lag = time.Since(r.caughtUp)
+	return stats
+}
+
+// warn logs a message, unless it has just done so for the same rule.
+func (r *report) warn(message, rule string, attributes ...any) {
+	if !r.isDue(warning{message: message, rule: rule}) {
+		return
+	}
+	if rule != "" {
+		attributes = append(attributes, "rule", rule)
+	}
+	r.logger.Warn(message, attributes...)
+}
+
+func (r *report) isDue(w warning) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if last, ok := r.warned[w]; ok && time.Since(last) < warnEvery {
+		return false
+	}
+	r.warned[w] = time.Now()
+	return true
+}
