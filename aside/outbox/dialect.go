@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -23,7 +24,7 @@ type dialect interface {
 	quoteTable(name string) string
 	quote(name string) string
 	outbox() string // quoted
-	deleteFrom() string
+	deleteRows(ids []int64) string
 	createTable() string
 	createTriggers(r Rule) []string
 	check(ctx context.Context, db *sql.DB, r Rule) error
@@ -76,6 +77,14 @@ func listColumns(d dialect, r Rule, row, template string) string {
 // selectKeyColumns fails if the table or a column does not exist.
 func selectKeyColumns(d dialect, r Rule) string {
 	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r, "watched", "%[1]s"), d.quoteTable(r.table))
+}
+
+func joinIDs(ids []int64, separator string) string {
+	list := make([]string, len(ids))
+	for i, id := range ids {
+		list[i] = strconv.FormatInt(id, 10)
+	}
+	return strings.Join(list, separator)
 }
 
 // trigger is one for a single event, as MySQL and SQLite have them.

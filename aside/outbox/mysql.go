@@ -14,10 +14,11 @@ func (mysql) quote(name string) string        { return enclose("`", name) }
 func (d mysql) quoteTable(name string) string { return d.quote(name) }
 func (d mysql) outbox() string                { return d.quote(d.table) }
 
-// deleteFrom forces the index, because a scan would wait for every row that a
-// writer has not committed yet.
-func (d mysql) deleteFrom() string {
-	return fmt.Sprintf("DELETE %[1]s FROM %[1]s FORCE INDEX (PRIMARY)", d.outbox())
+// deleteRows looks up each id by a join. With IN, InnoDB also locks neighbouring
+// rows, and so waits for writers that have not committed yet.
+func (d mysql) deleteRows(ids []int64) string {
+	return fmt.Sprintf("DELETE %[1]s FROM (SELECT %[2]s AS id) AS bestby_delivered STRAIGHT_JOIN %[1]s FORCE INDEX (PRIMARY) ON %[1]s.id = bestby_delivered.id",
+		d.outbox(), joinIDs(ids, " AS id UNION ALL SELECT "))
 }
 
 // createTable uses blobs, which no connection's character set can change.

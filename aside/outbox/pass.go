@@ -5,9 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -136,19 +133,13 @@ func (p *pass) deliverRule(ctx context.Context, rule Rule, rows []row) (done []i
 
 // remove deletes rows, and reports whether another process had deleted them all.
 // It lists the ids, because a row between two of them may have committed since.
-// The range makes the planner use the index, however empty it believes the table.
 func (p *pass) remove(ctx context.Context, ids []int64) (isOvertaken bool) {
 	if len(ids) == 0 {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	list := make([]string, len(ids))
-	for i, id := range ids {
-		list[i] = strconv.FormatInt(id, 10)
-	}
-	result, err := p.db.ExecContext(ctx, fmt.Sprintf("%s WHERE id BETWEEN %d AND %d AND id IN (%s)",
-		p.dialect.deleteFrom(), slices.Min(ids), slices.Max(ids), strings.Join(list, ",")))
+	result, err := p.db.ExecContext(ctx, p.dialect.deleteRows(ids))
 	if err != nil {
 		p.failure = cmp.Or(p.failure, fmt.Errorf("deleting delivered rows: %w", err))
 		return false

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -11,7 +12,6 @@ type postgres struct{ table string }
 
 func (postgres) quote(name string) string { return enclose(`"`, name) }
 func (d postgres) outbox() string         { return d.quoteTable(d.table) }
-func (d postgres) deleteFrom() string     { return "DELETE FROM " + d.outbox() }
 
 func (d postgres) quoteTable(name string) string {
 	if schema, table, ok := strings.Cut(name, "."); ok {
@@ -32,6 +32,12 @@ func (postgres) literal(text string) string {
 func (d postgres) createTable() string {
 	return "CREATE TABLE IF NOT EXISTS " + d.outbox() +
 		" (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, rule_name text NOT NULL, key_columns text NOT NULL)"
+}
+
+// deleteRows gives the index only the range. Offered the list as well, the planner
+// prices a lookup for each id, and prefers to scan the whole table for every page.
+func (d postgres) deleteRows(ids []int64) string {
+	return fmt.Sprintf("DELETE FROM %s WHERE id BETWEEN %d AND %d AND id + 0 IN (%s)", d.outbox(), slices.Min(ids), slices.Max(ids), joinIDs(ids, ","))
 }
 
 // key encodes a row's key. COALESCE reduces a domain to its base type.

@@ -12,7 +12,10 @@ type sqlite struct{ table string }
 func (sqlite) quote(name string) string        { return enclose(`"`, name) }
 func (d sqlite) quoteTable(name string) string { return d.quote(name) }
 func (d sqlite) outbox() string                { return d.quote(d.table) }
-func (d sqlite) deleteFrom() string            { return "DELETE FROM " + d.outbox() }
+
+func (d sqlite) deleteRows(ids []int64) string {
+	return fmt.Sprintf("DELETE FROM %s WHERE id IN (%s)", d.outbox(), joinIDs(ids, ","))
+}
 
 // createTable needs AUTOINCREMENT. Otherwise a new row could take the id of one that
 // a slower process is about to delete.
