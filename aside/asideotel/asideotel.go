@@ -15,6 +15,10 @@
 //	bestby.backend.errors      reads and writes of a key that the backend failed
 //	bestby.invalidations.owed  invalidations that are waiting now
 //	bestby.invalidations.lost  invalidations that were given up
+//	bestby.audit.samples       hits that Cache.Audit compared with the database
+//	bestby.audit.mismatches    those that were wrong
+//
+// [ObserveOutbox] adds the metrics of an outbox.
 //
 // A load that Get or GetMany starts is a child of its caller's span. One that Load
 // or LoadMany starts can serve several callers and outlive them, so it begins a
@@ -66,6 +70,7 @@ func New(meters metric.MeterProvider, tracers trace.TracerProvider) (aside.Obser
 		aside.EventLocalHit: "hits", aside.EventHit: "hits", aside.EventMiss: "misses", aside.EventAbsent: "absences",
 		aside.EventStale: "stale", aside.EventLoad: "loads", aside.EventLoadError: "load.errors", aside.EventRefresh: "refreshes",
 		aside.EventBackendError: "backend.errors", aside.EventLost: "invalidations.lost", aside.EventUnstorable: "unstorable",
+		aside.EventAudit: "audit.samples", aside.EventMismatch: "audit.mismatches",
 	} {
 		counter, err := meter.Int64Counter("bestby." + name)
 		o.counters[event], errs = counter, append(errs, err)
@@ -99,6 +104,8 @@ func (o *observer) Count(name string, event aside.Event, n int) {
 		options = l.local
 	case aside.EventHit:
 		options = l.backend
+	case aside.EventAudit: // start the series, so that an alert sees the first mismatch
+		o.counters[aside.EventMismatch].Add(ctx, 0, options...)
 	case aside.EventOwed:
 		o.owed.Add(ctx, int64(n), options...)
 	case aside.EventDelivered, aside.EventLost:

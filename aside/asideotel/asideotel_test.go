@@ -83,6 +83,10 @@ func collect(t *testing.T, reader metric.Reader) (lines []string) {
 			for _, point := range data.DataPoints {
 				add(point.Attributes, point.Value)
 			}
+		case metricdata.Gauge[int64]:
+			add(data.DataPoints[0].Attributes, data.DataPoints[0].Value)
+		case metricdata.Gauge[float64]:
+			add(data.DataPoints[0].Attributes, data.DataPoints[0].Value)
 		case metricdata.Histogram[float64]:
 			add(data.DataPoints[0].Attributes, data.DataPoints[0].Sum)
 		}

@@ -1,0 +1,47 @@
+package asideotel
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/bestby-go/bestby/aside/outbox"
+)
+
+// ObserveOutbox reports an outbox's Stats, until the result is unregistered. Every
+// metric has the attribute outbox, which is name.
+//
+//	bestby.outbox.lag         seconds since the last complete pass began
+//	bestby.outbox.passes      complete passes through the table
+//	bestby.outbox.errors      passes in which the database or an invalidation failed
+//	bestby.outbox.delivered   rows whose key was invalidated
+//	bestby.outbox.unreadable  rows that were dropped because they make no key
+//	bestby.outbox.unknown     rows that wait now for a rule that this process lacks
+func ObserveOutbox(meters metric.MeterProvider, name string, box *outbox.Outbox) (metric.Registration, error) {
+	if meters == nil || box == nil {
+		return nil, errors.New("asideotel: the provider or the outbox is nil")
+	}
+	meter := meters.Meter(scope)
+	lag, errLag := meter.Float64ObservableGauge("bestby.outbox.lag", metric.WithUnit("s"))
+	passes, errPasses := meter.Int64ObservableCounter("bestby.outbox.passes")
+	failures, errFailures := meter.Int64ObservableCounter("bestby.outbox.errors")
+	delivered, errDelivered := meter.Int64ObservableCounter("bestby.outbox.delivered")
+	unreadable, errUnreadable := meter.Int64ObservableCounter("bestby.outbox.unreadable")
+	unknown, errUnknown := meter.Int64ObservableGauge("bestby.outbox.unknown")
+	if err := errors.Join(errLag, errPasses, errFailures, errDelivered, errUnreadable, errUnknown); err != nil {
+		return nil, err
+	}
+	label := metric.WithAttributes(attribute.String("outbox", name))
+	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		stats := box.Stats()
+		o.ObserveFloat64(lag, stats.Lag.Seconds(), label)
+		o.ObserveInt64(passes, int64(stats.Passes), label)
+		o.ObserveInt64(failures, int64(stats.Errors), label)
+		o.ObserveInt64(delivered, int64(stats.Delivered), label)
+		o.ObserveInt64(unreadable, int64(stats.Unreadable), label)
+		o.ObserveInt64(unknown, int64(stats.Unknown), label)
+		return nil
+	}, lag, passes, failures, delivered, unreadable, unknown)
+}
