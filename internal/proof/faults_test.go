@@ -44,6 +44,11 @@ func newHarness(t *testing.T, top topology, pattern traffic) *harness {
 	for key := range rowCount {
 		must(db.Exec("INSERT INTO rows VALUES (?, 0)", key))
 	}
+	if pattern.Outbox {
+		for _, statement := range outboxOfRows(db, invalidateNothing, invalidateNothing).SQL() {
+			must(db.Exec(statement))
+		}
+	}
 	for i := range h.workers {
 		h.workers[i].at, h.workers[i].relays = top.relayed(t, top.servers)
 		h.startWorker(i)
@@ -173,9 +178,18 @@ func (h *harness) reshard() func() {
 	}
 }
 
+var faultyTopologies = []string{"redis", "sentinel", "cluster", "cluster-replicas", "memcached-3"}
+
 func TestNoFaultGivesAStaleRead(t *testing.T) {
-	each(t, []string{"redis", "sentinel", "cluster", "cluster-replicas", "memcached-3"}, func(t *testing.T, top topology) {
+	each(t, faultyTopologies, func(t *testing.T, top topology) {
 		h := newHarness(t, top, traffic{})
+		h.wantFreshThrough(h.faults())
+	})
+}
+
+func TestNoFaultLetsAnOldRowOutlastAPassOfTheOutbox(t *testing.T) {
+	each(t, sized([]string{"redis", "memcached-3"}, faultyTopologies), func(t *testing.T, top topology) {
+		h := newHarness(t, top, traffic{Outbox: true})
 		h.wantFreshThrough(h.faults())
 	})
 }
@@ -219,6 +233,9 @@ func (h *harness) wantFreshThrough(faults map[string]func()) {
 	if v.broken > 0 || v.reads == 0 || v.writes == 0 {
 		t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
 	}
+	if h.pattern.Outbox && v.drained == 0 {
+		t.Error("no pass of the outbox was complete")
+	}
 	if t.Failed() {
 		t.Logf("the faults began at:\n%s", strings.Join(injected, "\n"))
 	}
@@ -226,13 +243,16 @@ func (h *harness) wantFreshThrough(faults map[string]func()) {
 
 func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
 	alone(t)
-	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives", "no dependencies", "no stamps", "no markers"} {
+	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives", "no dependencies", "no stamps", "no markers", "idle outbox"} {
 		t.Run(flaw, func(t *testing.T) {
-			h := newHarness(t, start(t, "redis"), traffic{Flaw: flaw, Clears: flaw == "no markers"})
+			h := newHarness(t, start(t, "redis"), traffic{Flaw: flaw, Clears: flaw == "no markers", Outbox: flaw == "idle outbox"})
 			var v verdict
 			testserver.Eventually(t, "a stale read is found", func() bool {
-				if flaw == "no lives" {
+				switch flaw {
+				case "no lives":
 					h.restartFromSnapshot()
+				case "idle outbox":
+					h.faults()["cut link"]()
 				}
 				time.Sleep(200 * time.Millisecond)
 				v = h.judge()

@@ -26,6 +26,7 @@ const (
 	committedHeld // under a hold
 	returned      // Delete or Write has returned
 	delivered     // and nothing is owed
+	drained       // a pass of the outbox that began after the commit is complete
 )
 
 // All processes are on one machine, and so share a clock.
@@ -133,6 +134,7 @@ func (f floors) at(process, key int32, when int64) int32 {
 
 type verdict struct {
 	reads, writes int
+	drained       int // versions that a pass of the outbox promised
 	broken        int // reads that a promise forbids
 	localLimit    int // old rows from a local tier, within its bound
 	rollbackLimit int // old rows during a doubt
@@ -163,6 +165,9 @@ func (h *history) judge() (v verdict) {
 			promised.add(e.Process, e) // Owed
 		case delivered:
 			promised.add(0, e) // Fresh
+		case drained:
+			v.drained++
+			promised.add(0, e) // Durable
 		}
 	}
 	promised.sort()

@@ -49,6 +49,7 @@ type traffic struct {
 	Seed              uint64
 	Database, History string
 	Local, Clears     bool
+	Outbox            bool
 	Flaw              string // for showing that the checker can fail
 
 	db      *sql.DB
@@ -91,6 +92,9 @@ func (w *traffic) run(at target) {
 	}()
 	if w.Clears {
 		go w.keepClearing(ctx)
+	}
+	if w.Outbox {
+		go w.keepDraining(ctx)
 	}
 	fmt.Println("ready")
 	together(32, func(caller int) {
