@@ -39,7 +39,7 @@ func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalo
 	pages, errPages := aside.NewCache(env.Backend, aside.CacheOptions[page, []Product]{
 		Name: "page", Namespace: env.Namespace, TTL: ttl.Hot(), Observer: observer,
 		Loader: db.Page,
-		Tags:   func(p page) []string { return []string{"category:" + p.Category} },
+		Tags:   func(p page) []string { return []string{categoryTag(p.Category)} },
 	})
 	c := &catalog{db: db, byID: byID, bySlug: bySlug, pages: pages}
 
@@ -63,6 +63,8 @@ func newCatalog(env program.Env, db *database, observer aside.Observer) (*catalo
 	})
 	return c, errors.Join(errID, errSlug, errPages, errOrders, errBestsellers, errCustomers, errEmail)
 }
+
+func categoryTag(category string) string { return "category:" + category }
 
 func (c *catalog) Product(ctx context.Context, id int64) (Product, error) {
 	return c.byID.Load(ctx, id)
@@ -111,7 +113,7 @@ func (c *catalog) saveOne(ctx context.Context, tx *sql.Tx, p *Product) error {
 	return errors.Join(
 		c.byID.Delete(ctx, p.ID),
 		c.bySlug.Delete(ctx, old.Slug, p.Slug),
-		c.pages.DeleteTag(ctx, "category:"+old.Category, "category:"+p.Category),
+		c.pages.DeleteTag(ctx, categoryTag(old.Category), categoryTag(p.Category)),
 		c.bestsellers.DeleteTag(ctx, productTag(p.ID)),
 	)
 }

@@ -11,6 +11,8 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
+
+	"github.com/bestby-go/bestby/aside/outbox"
 )
 
 const (
@@ -36,16 +38,18 @@ type page struct {
 // database knows nothing of the cache. It counts its reads.
 type database struct {
 	*sql.DB
+	dialect outbox.Dialect
 	queries atomic.Int64
 	lookups atomic.Int64 // ids asked for; one query can ask for many
 }
 
 // openDatabase fills an empty database with so many products.
 func openDatabase(ctx context.Context, where string, products int) (*database, error) {
-	driver, id := "pgx", "BIGSERIAL"
+	driver, dialect, id := "pgx", outbox.Postgres, "BIGSERIAL"
 	if !strings.HasPrefix(where, "postgres://") && !strings.HasPrefix(where, "postgresql://") {
-		driver, id = "sqlite", "INTEGER"
-		where = "file:" + url.PathEscape(filepath.ToSlash(where)) + "?_pragma=busy_timeout(30000)&_pragma=synchronous(off)&_txlock=immediate"
+		driver, dialect, id = "sqlite", outbox.SQLite, "INTEGER"
+		where = "file:" + url.PathEscape(filepath.ToSlash(where)) + "?_pragma=busy_timeout(30000)&_pragma=synchronous(off)&_txlock=immediate" +
+			"&_pragma=recursive_triggers(on)" // or the outbox would miss rows that REPLACE removes
 	}
 	db, err := sql.Open(driver, where)
 	if err != nil {
@@ -66,7 +70,7 @@ func openDatabase(ctx context.Context, where string, products int) (*database, e
 			return nil, fmt.Errorf("preparing the database: %w", err)
 		}
 	}
-	return &database{DB: db}, nil
+	return &database{DB: db, dialect: dialect}, nil
 }
 
 func (db *database) selectProducts(ctx context.Context, where string, args ...any) (products []Product, err error) {

@@ -16,10 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
-	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/aside/asideotel"
 )
 
 const (
@@ -124,13 +122,12 @@ func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request
 	})
 }
 
-// newMetrics returns an observer, and the handler that serves it to Prometheus.
-func newMetrics() (aside.Observer, http.Handler, error) {
+// newMeters returns a meter provider, and the handler that serves it to Prometheus.
+func newMeters() (*metric.MeterProvider, http.Handler, error) {
 	registry := prometheus.NewRegistry()
 	reader, err := exporter.New(exporter.WithRegisterer(registry), exporter.WithoutScopeInfo())
 	if err != nil {
 		return nil, nil, err
 	}
-	observer, err := asideotel.New(metric.NewMeterProvider(metric.WithReader(reader)), noop.NewTracerProvider())
-	return observer, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), err
+	return metric.NewMeterProvider(metric.WithReader(reader)), promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), nil
 }

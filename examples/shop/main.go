@@ -11,6 +11,9 @@
 //	GET  /customers?email=customer-1@example.com
 //	POST /customers    a JSON customer, with its new address
 //	GET  /metrics
+//
+// While it serves, an outbox invalidates the rows that plain SQL changes. With
+// -outbox=false, the audit finds such a product, and names the field.
 package main
 
 import (
@@ -19,13 +22,19 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"time"
 
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/bestby-go/bestby/aside/asideotel"
 	"github.com/bestby-go/bestby/examples/internal/program"
 )
 
 type settings struct {
 	database, serve, replay string
 	products, requests      int
+	outbox                  bool
+	settle                  time.Duration // of the audit; 0 is no audit
 }
 
 func main() {
@@ -35,6 +44,8 @@ func main() {
 	flag.StringVar(&s.replay, "replay", "", "request the product numbers in `file`, one on each line")
 	flag.IntVar(&s.products, "products", 25_000, "how many products an empty database is given")
 	flag.IntVar(&s.requests, "requests", 10_000, "how many requests to make up")
+	flag.BoolVar(&s.outbox, "outbox", true, "with -serve, invalidate what plain SQL changes")
+	flag.DurationVar(&s.settle, "audit", 10*time.Second, "with -serve, report a product that stays wrong for this `long`; 0 is never")
 	program.Main(func(ctx context.Context, env program.Env) error { return run(ctx, env, s) })
 }
 
@@ -56,7 +67,11 @@ func run(ctx context.Context, env program.Env, s settings) (err error) {
 		return err
 	}
 	defer db.Close()
-	observer, metrics, err := newMetrics()
+	meters, metrics, err := newMeters()
+	if err != nil {
+		return err
+	}
+	observer, err := asideotel.New(meters, noop.NewTracerProvider())
 	if err != nil {
 		return err
 	}
@@ -70,6 +85,19 @@ func run(ctx context.Context, env program.Env, s settings) (err error) {
 	handler.Handle("GET /metrics", metrics)
 	switch {
 	case s.serve != "":
+		if s.outbox {
+			box, err := newOutbox(ctx, c)
+			if err != nil {
+				return err
+			}
+			if _, err := asideotel.ObserveOutbox(meters, "shop", box); err != nil {
+				return err
+			}
+			defer inBackground(ctx, "outbox", box.Run)()
+		}
+		if s.settle != 0 {
+			defer inBackground(ctx, "audit", func(ctx context.Context) error { return c.audit(ctx, s.settle, env.Out) })()
+		}
 		return env.Serve(ctx, s.serve, handler)
 	case s.replay != "":
 		requests, err := readTraffic(s.replay)
