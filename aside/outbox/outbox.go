@@ -121,6 +121,10 @@ func (o *Outbox) SQL() []string {
 //     of type TIMESTAMP. It cannot prevent TRUNCATE, which fires no trigger there.
 //   - On SQLite, a table where REPLACE can remove a row with another key, unless
 //     PRAGMA recursive_triggers is on. Every writer's connection needs that setting.
+//
+// Changes of the schema, such as dropping or detaching a partition, fire no trigger.
+// On PostgreSQL, TRUNCATE records only the rows that its transaction can see, so run
+// it at READ COMMITTED. Where a change escapes, call the Cache's Clear afterwards.
 func (o *Outbox) Check(ctx context.Context) error {
 	var faults []error
 	if _, err := o.readPage(ctx, 0); err != nil {
