@@ -141,7 +141,7 @@ type StoreOptions[K comparable, V any] struct {
 	// stale-if-error.
 	TTL ttl.Policy
 
-	// TTLFor chooses the lifetime in Set and Add, as for "remember me". The zero
+	// TTLFor chooses the lifetime in Set, Add and Upsert, as for "remember me". The zero
 	// Policy means TTL.
 	TTLFor func(K, V) ttl.Policy
 

@@ -94,18 +94,24 @@ func (s *Store[K, V]) create(ctx context.Context, key K, v V, put func(context.C
 	if err != nil {
 		return err
 	}
-	policy := s.options.TTL
-	if s.options.TTLFor != nil {
-		policy = cmp.Or(s.options.TTLFor(key, v), policy)
-		if err := validForStore(policy); err != nil {
-			return fmt.Errorf("bestby: TTLFor: %w", err)
-		}
-	}
-	d, err := s.draft(key, v, nil)
+	d, policy, err := s.newDraft(key, v)
 	if err != nil {
 		return err
 	}
 	return put(ctx, name, d, policy)
+}
+
+// newDraft is for an entry that starts a lifetime.
+func (s *Store[K, V]) newDraft(key K, v V) (d store.Draft, policy ttl.Policy, err error) {
+	policy = s.options.TTL
+	if s.options.TTLFor != nil {
+		policy = cmp.Or(s.options.TTLFor(key, v), policy)
+		if err := validForStore(policy); err != nil {
+			return d, policy, fmt.Errorf("bestby: TTLFor: %w", err)
+		}
+	}
+	d, err = s.draft(key, v, nil)
+	return d, policy, err
 }
 
 func (s *Store[K, V]) tagsOf(key K, v V) []string {
@@ -131,22 +137,57 @@ func (s *Store[K, V]) Replace(ctx context.Context, key K, v V) error {
 // Update atomically replaces key's value with what f makes of it, keeps its
 // deadline, and returns the new value. It may run f more than once, and applies it
 // once. If f fails, Update writes nothing and returns that error.
+//
+// Callers in one process take turns on a key, so f should be quick.
 func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (value V, err error) {
 	name, err := s.name(key)
 	if err != nil {
 		return value, err
 	}
-	err = s.core.Update(ctx, name, func(payload []byte) (d store.Draft, err error) {
-		if value, err = s.decode(payload); err != nil {
-			return d, err
-		}
-		oldTags := s.tagsOf(key, value)
-		if value, err = f(value); err != nil {
-			return d, err
-		}
-		return s.draft(key, value, oldTags)
-	})
+	err = s.core.Update(ctx, name, s.changing(key, &value, f))
 	return s.counted(value, err)
+}
+
+// Upsert is [Store.Update] for a key that may be missing, as for a counter. Then f
+// gets the zero V and false, and its result starts a lifetime. An entry that exists
+// keeps its deadline.
+func (s *Store[K, V]) Upsert(ctx context.Context, key K, f func(v V, found bool) (V, error)) (value V, err error) {
+	name, err := s.name(key)
+	if err != nil {
+		return value, err
+	}
+	event := EventHit
+	change := s.changing(key, &value, func(v V) (V, error) {
+		event = EventHit
+		return f(v, true)
+	})
+	var zero V
+	err = s.core.Upsert(ctx, name, change, func() (d store.Draft, policy ttl.Policy, err error) {
+		event = EventMiss
+		if value, err = f(zero, false); err != nil {
+			return d, policy, err
+		}
+		return s.newDraft(key, value)
+	})
+	if err != nil {
+		return zero, err
+	}
+	s.report.Count(event, 1)
+	return value, nil
+}
+
+// changing returns a function that applies f to a payload, and leaves the result in value.
+func (s *Store[K, V]) changing(key K, value *V, f func(V) (V, error)) func([]byte) (store.Draft, error) {
+	return func(payload []byte) (d store.Draft, err error) {
+		if *value, err = s.decode(payload); err != nil {
+			return d, err
+		}
+		oldTags := s.tagsOf(key, *value)
+		if *value, err = f(*value); err != nil {
+			return d, err
+		}
+		return s.draft(key, *value, oldTags)
+	}
 }
 
 // Rename moves an entry with its deadline, maximum lifetime and tags, as to rotate

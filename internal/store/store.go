@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -26,12 +27,15 @@ var (
 	ErrUnreadable = errors.New("bestby: the stored value cannot be read")
 )
 
+var errArriving = fmt.Errorf("%w: a Rename to it has not finished", ErrExists)
+
 // renewAfter is the part of the idle time that passes between two renewals.
 const renewAfter = 50
 
 // Store is safe for concurrent use.
 type Store struct {
 	keyspace *keyspace.Keyspace
+	turns    *turns
 
 	// revocations has, for each deleted key, the latest birth that the delete covers.
 	revocations *keyspace.Journal[entry.Micros]
@@ -40,7 +44,11 @@ type Store struct {
 // Open returns a Store, to be closed once. It does no I/O.
 func Open(b backend.Backend, space keys.Space, r *report.Reporter) Store {
 	k := keyspace.Open(b, space, r, keyspace.Storing)
-	return Store{keyspace: k, revocations: keyspace.NewJournal(b, keepRevocations, revokeAgain(k))}
+	return Store{
+		keyspace:    k,
+		turns:       &turns{byKey: map[string]*turn{}},
+		revocations: keyspace.NewJournal(b, keepRevocations, revokeAgain(k)),
+	}
 }
 
 // Close stops the Store's goroutines.
@@ -119,7 +127,9 @@ func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
 		switch status, err := s.statusOf(ctx, key, slot); {
 		case status == arriving && slices.Equal(slot.Stamps, e.Stamps):
 			return nil, nil // an earlier try of the same Rename has added it
-		case err != nil || status == live || status == arriving:
+		case status == arriving:
+			return nil, errArriving
+		case err != nil || status == live:
 			return nil, cmp.Or(err, ErrExists)
 		}
 		return slot.Replace(key, e)
@@ -152,6 +162,34 @@ func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (st
 
 // Update replaces a record's value, and keeps its lifetime.
 func (s Store) Update(ctx context.Context, key string, change func(payload []byte) (Draft, error)) error {
+	defer s.turns.take(ctx, key)()
+	return s.update(ctx, key, change)
+}
+
+// Upsert is Update, or else Add of what create returns.
+func (s Store) Upsert(ctx context.Context, key string, change func(payload []byte) (Draft, error), create func() (Draft, ttl.Policy, error)) error {
+	defer s.turns.take(ctx, key)()
+	for {
+		var refusal error // of change, which may itself be ErrNotFound
+		err := s.update(ctx, key, func(payload []byte) (d Draft, _ error) {
+			d, refusal = change(payload)
+			return d, refusal
+		})
+		if refusal != nil || !errors.Is(err, negative.ErrNotFound) {
+			return err
+		}
+		d, policy, err := create()
+		if err != nil {
+			return err
+		}
+		// An arriving record reads as missing, so another try would go round for ever.
+		if err = s.Add(ctx, key, d, policy); !errors.Is(err, ErrExists) || errors.Is(err, errArriving) {
+			return err
+		}
+	}
+}
+
+func (s Store) update(ctx context.Context, key string, change func(payload []byte) (Draft, error)) error {
 	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
 		d, err := change(slot.Payload)
 		if err != nil {
