@@ -20,7 +20,8 @@ const (
 func TestImportsRunOneWay(t *testing.T) {
 	// A package may import those on later lines, and no driver unless it is one.
 	layers := [][]string{
-		{"backend/goredis", "backend/memcached"},
+		{"backend/dial"},
+		{"backend/goredis", "backend/memcached", "internal/endpoint"},
 		{"aside", "aside/outbox", "backend/memory", "backend/backendtest", "internal/coalesce"},
 		{"internal/cache", "internal/store"},
 		{"internal/invalidate", "internal/flight", "internal/local"},
@@ -34,6 +35,10 @@ func TestImportsRunOneWay(t *testing.T) {
 			if strings.HasPrefix(name, "backend/") { // a backend holds no policy
 				allowed = []string{"backend", "internal/coalesce", "internal/task"}
 			}
+			if name == "backend/dial" {
+				allowed = []string{"backend", "backend/goredis", "backend/memcached", "backend/memory", "internal/endpoint"}
+			}
+			usesRedis := slices.Contains([]string{"backend/goredis", "backend/dial", "internal/endpoint"}, name)
 			pkg, err := build.ImportDir(filepath.Join(root, name), 0)
 			if err != nil {
 				t.Fatal(err)
@@ -41,7 +46,7 @@ func TestImportsRunOneWay(t *testing.T) {
 			for _, path := range pkg.Imports {
 				own, isOwn := strings.CutPrefix(path, module)
 				if isOwn && !slices.Contains(allowed, own) || path == "unsafe" ||
-					strings.Contains(path, "go-redis") && name != "backend/goredis" || strings.Contains(path, "gomemcache") && name != "backend/memcached" {
+					strings.Contains(path, "go-redis") && !usesRedis || strings.Contains(path, "gomemcache") && name != "backend/memcached" {
 					t.Errorf("%s imports %s", name, path)
 				}
 			}

@@ -9,17 +9,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/signal"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/goredis"
-	"github.com/bestby-go/bestby/backend/memcached"
-	"github.com/bestby-go/bestby/backend/memory"
+	"github.com/bestby-go/bestby/backend/dial"
 )
 
 // Env is what an example runs on.
@@ -47,33 +44,21 @@ func Main(run func(context.Context, Env) error) {
 	}
 }
 
-type closableBackend interface {
-	backend.Backend
-	io.Closer
-}
-
-func open(redisAddr, memcachedAddrs string) (closableBackend, error) {
+func open(redisAddr, memcachedAddrs string) (dial.Backend, error) {
 	switch {
 	case flag.NArg() > 0:
 		return nil, fmt.Errorf("%q is not a flag; see -help", flag.Arg(0))
 	case redisAddr != "" && memcachedAddrs != "":
 		return nil, errors.New("give -redis or -memcached, not both")
 	case strings.Contains(redisAddr, "://"):
-		options, err := redis.ParseURL(redisAddr)
-		if err != nil {
-			return nil, errors.New("-redis: the URL is malformed") // err may quote the password
-		}
-		return goredis.New(redis.NewClient(options))
+		return dial.Open(redisAddr)
 	case redisAddr != "":
-		return goredis.New(redis.NewClient(&redis.Options{Addr: redisAddr}))
+		return dial.Open("redis://" + redisAddr)
 	case memcachedAddrs != "":
-		client, err := memcached.NewClient(strings.Split(memcachedAddrs, ",")...)
-		if err != nil {
-			return nil, err
-		}
-		return memcached.New(client)
+		addrs := strings.Split(memcachedAddrs, ",")
+		return dial.Open("memcached://" + addrs[0] + "?" + url.Values{"addr": addrs[1:]}.Encode())
 	}
-	return memory.New()
+	return dial.Open("memory:")
 }
 
 // Serve answers HTTP on addr until ctx ends.

@@ -49,7 +49,7 @@ func doctor(ctx context.Context, c *call) error {
 	}
 	defer s.close()
 	examine := examineRedis
-	if s.memcached {
+	if s.isMemcached() {
 		examine = examineMemcached
 	}
 	checkups, err := examine(ctx, s, space)

@@ -10,7 +10,7 @@ import (
 )
 
 func examineMemcached(ctx context.Context, s *server, space keys.Space) (checkups []*checkup, err error) {
-	for _, addr := range s.addrs {
+	for _, addr := range s.Addrs {
 		u := newCheckup(addr)
 		asked := time.Now()
 		ending, err := u.readStats(ctx, s, addr)

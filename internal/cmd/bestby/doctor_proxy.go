@@ -39,7 +39,7 @@ func (u *checkup) checkRedisProxy(ctx context.Context, n node, space keys.Space)
 // It asks the server itself, because go-redis shows only that the connection broke.
 func explainRefusal(ctx context.Context, s *server, err error) ([]*checkup, error) {
 	const ping, hello = "*1\r\n$4\r\nPING\r\n", "*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n"
-	u := newCheckup(s.addrs[0])
+	u := newCheckup(s.Addrs[0])
 	pong := s.firstLine(ctx, ping)
 	speaksRedis := strings.HasPrefix(pong, "+") || strings.HasPrefix(pong, "-") // it may want a password
 	switch {
@@ -56,7 +56,7 @@ func explainRefusal(ctx context.Context, s *server, err error) ([]*checkup, erro
 
 // firstLine sends a request on a new connection. It returns "" if no answer comes.
 func (s *server) firstLine(ctx context.Context, request string) string {
-	conn, err := s.dial(ctx, "tcp", s.addrs[0])
+	conn, err := s.Dial(ctx, "tcp", s.Addrs[0])
 	if err != nil {
 		return ""
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bestby-go/bestby/internal/endpoint"
 	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/testserver"
 )
@@ -70,7 +71,7 @@ func TestDoctorFindsConnectionsNearTheLimit(t *testing.T) {
 						t.Fatal(err)
 					}
 					t.Cleanup(func() { _ = conn.Close() })
-					_, _ = exchange(conn, "version") // any answer shows that the server has counted it
+					_, _ = endpoint.Exchange(conn, "version") // any answer shows that the server has counted it
 				}
 			}
 			args := words("doctor", scheme+"://"+addr)

@@ -145,7 +145,7 @@ func describePayload(payload []byte, mayBeCBOR bool) string {
 
 // read also returns the key's lifetime in ms, which is -1 if it has none.
 func (s *server) read(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
-	if s.memcached {
+	if s.isMemcached() {
 		return s.readMemcached(ctx, key)
 	}
 	if lifetime, stored.Err = s.redis.Do(ctx, "pttl", key).Int64(); stored.Err != nil {
@@ -163,7 +163,7 @@ func (s *server) read(ctx context.Context, key string) (stored backend.Result, l
 
 // readMemcached asks each server, since it cannot know how the application hashes.
 func (s *server) readMemcached(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
-	for _, addr := range s.addrs {
+	for _, addr := range s.Addrs {
 		client, err := s.memcachedClient(addr)
 		if err != nil {
 			return backend.Result{Err: err}, 0

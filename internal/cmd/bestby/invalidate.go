@@ -103,17 +103,17 @@ func (s *server) invalidate(ctx context.Context, t target, do func(*anyCache) er
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
-	if !s.memcached {
+	if !s.isMemcached() {
 		b, err := goredis.New(s.redis, goredis.WithTimeout(timeout), goredis.WithLogger(slog.New(slog.DiscardHandler)))
 		if err != nil {
 			return err
 		}
 		defer b.Close()
-		return s.notLanded(s.addrs[0], t.apply(b, do))
+		return s.notLanded(s.Addrs[0], t.apply(b, do))
 	}
-	errs := make([]error, len(s.addrs))
+	errs := make([]error, len(s.Addrs))
 	var servers sync.WaitGroup
-	for i, addr := range s.addrs {
+	for i, addr := range s.Addrs {
 		servers.Go(func() { errs[i] = s.invalidateMemcached(ctx, addr, t, do) })
 	}
 	servers.Wait()

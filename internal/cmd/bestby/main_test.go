@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -103,6 +102,7 @@ func TestEachMistakeIsOneClearLine(t *testing.T) {
 	bestby(t, exitServer, words("doctor", "redis://"+plain+"?addr="+plain), "no Cluster")
 	bestby(t, exitUsage, words("sweep", url, "--every", "soon"), "no interval")
 	bestby(t, exitUsage, words("sweep", url, "--set-ttl", "sesion"), "session")
+	bestby(t, exitUsage, words("doctor", "memory:"), "one process")
 	bestby(t, exitUsage, words(url), "first argument")
 	bestby(t, exitUsage, words("sweep", "--rate", url), "invalid value")
 	bestby(t, exitProblem, words("presets", url), "no such file")
@@ -244,15 +244,4 @@ func TestPresets(t *testing.T) {
 	bestby(t, 0, words("presets", path), `"\x1b[31m" forever never`, "sale until=2033-05-18T03:33:20Z 2033-05-18T03:33:20Z", "(past)", "captcha 5m")
 	bestby(t, 0, words("presets", path, "--json"), `{"name":"hot","policy":"10m, refresh_ahead=10%","deadline":"`)
 	bestby(t, exitProblem, words("presets", writeFile(t, path, "sale: 300")), "p.yaml", "sale", "300s?")
-}
-
-func FuzzParseURL(f *testing.F) {
-	f.Add("rediss://app:", "@host:1/2?addr=other:1&master_name=m")
-	f.Add("memcached://:1/", "@host?tls=true")
-	f.Fuzz(func(t *testing.T, before, after string) {
-		l, err := parseURL(before + password + after)
-		if err == nil && len(l.addrs) == 0 || strings.Contains(fmt.Sprint(err), password) {
-			t.Errorf("%+v, %v", l, err)
-		}
-	})
 }

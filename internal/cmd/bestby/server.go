@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -11,21 +9,23 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend/memcached"
+	"github.com/bestby-go/bestby/internal/endpoint"
 )
 
-const timeout = 5 * time.Second
+const timeout = endpoint.Timeout
 
 // A server is all that a URL names.
 type server struct {
-	location
+	endpoint.Endpoint
 	redis redis.UniversalClient // nil for memcached
 }
+
+func (s *server) isMemcached() bool { return s.Kind == endpoint.Memcached }
 
 // parseWithURL parses a command line whose first argument is a URL.
 func (c *call) parseWithURL(more ...string) (s *server, args []string, err error) {
@@ -33,25 +33,26 @@ func (c *call) parseWithURL(more ...string) (s *server, args []string, err error
 	if args, err = c.parse(append([]string{"URL"}, more...)...); err != nil {
 		return nil, nil, err
 	}
-	l, err := parseURL(args[0])
+	e, err := endpoint.Parse(args[0])
+	if err == nil && e.Kind == endpoint.Memory {
+		err = errors.New("memory: lives inside one process, so the command cannot reach it")
+	}
 	if err == nil && *ca != "" {
-		err = l.trust(*ca)
+		err = e.Trust(*ca)
 	}
 	if err != nil {
 		return nil, nil, failure{err, exitUsage}
 	}
-	return &server{location: l}, args[1:], nil
+	return &server{Endpoint: e}, args[1:], nil
 }
 
 func (s *server) connect(ctx context.Context) error {
-	if s.memcached {
+	if s.isMemcached() {
 		return nil // each request dials
 	}
-	o := &redis.UniversalOptions{
-		Addrs: s.addrs, Username: s.user, Password: s.password, DB: s.db, TLSConfig: s.tls,
-		MasterName: s.master, SentinelUsername: s.user, SentinelPassword: s.password,
-		DialTimeout: timeout, ReadTimeout: timeout, DialerRetries: 1, MaxRetries: -1,
-	}
+	o := s.RedisOptions()
+	o.DialTimeout, o.ReadTimeout = timeout, timeout
+	o.DialerRetries, o.MaxRetries = 1, -1
 	s.redis = redis.NewUniversalClient(o)
 	info, err := s.redis.Info(ctx).Result()
 	if redis.IsPermissionError(err) || isUnknownCommand(err) {
@@ -61,10 +62,10 @@ func (s *server) connect(ctx context.Context) error {
 		}
 	}
 	if err != nil {
-		return s.explain(s.addrs[0], err)
+		return s.explain(s.Addrs[0], err)
 	}
 	if strings.Contains(info, "_mode:sentinel") {
-		return failf(exitUsage, "%s is a sentinel; add ?master_name=NAME to the URL", s.addrs[0])
+		return failf(exitUsage, "%s is a sentinel; add ?master_name=NAME to the URL", s.Addrs[0])
 	}
 	if strings.Contains(info, "cluster_enabled:1") {
 		s.close()
@@ -84,16 +85,11 @@ func (s *server) close() {
 	}
 }
 
-var errPassword = errors.New("the user or the password is wrong or missing")
-
 func (s *server) explain(addr string, err error) error {
-	if redis.IsAuthError(err) || errors.Is(err, errPassword) {
-		return fmt.Errorf("%s: %w", addr, errPassword)
+	if redis.IsAuthError(err) || errors.Is(err, endpoint.ErrPassword) {
+		return fmt.Errorf("%s: %w", addr, endpoint.ErrPassword)
 	}
-	text := err.Error()
-	if _, fromServer := errors.AsType[redis.Error](err); fromServer && s.password != "" {
-		text = strings.ReplaceAll(text, s.password, "***") // it may echo the arguments of AUTH
-	}
+	text := s.Redact(err).Error()
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case op != nil && op.Op == "dial":
@@ -117,9 +113,9 @@ type node struct {
 func (s *server) primaries(ctx context.Context) (nodes []node, err error) {
 	cluster, ok := s.redis.(*redis.ClusterClient)
 	if !ok {
-		name := s.addrs[0]
-		if s.master != "" {
-			name = printable(s.master)
+		name := s.Addrs[0]
+		if s.Master != "" {
+			name = printable(s.Master)
 		}
 		return []node{{s.redis.(*redis.Client), name}}, nil
 	}
@@ -134,70 +130,24 @@ func (s *server) primaries(ctx context.Context) (nodes []node, err error) {
 	return nodes, err
 }
 
-func (s *server) dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: timeout}
-	if s.tls == nil {
-		return dialer.DialContext(ctx, network, addr)
-	}
-	return (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, network, addr)
-}
-
 func (s *server) memcachedClient(addr string) (*memcache.Client, error) {
 	client, err := memcached.NewClient(addr)
 	if err != nil {
 		return nil, failure{err, exitUsage}
 	}
-	client.Timeout, client.DialContext = timeout, s.dialMemcached
+	client.Timeout, client.DialContext = timeout, s.DialMemcached
 	return client, nil
-}
-
-// dialMemcached logs in only if the server asks: any other would store the password.
-func (s *server) dialMemcached(ctx context.Context, network, addr string) (conn net.Conn, err error) {
-	conn, err = s.dial(ctx, network, addr)
-	if err != nil || s.password == "" {
-		return conn, err
-	}
-	token := s.user + " " + s.password
-	if _, err = exchange(conn, "version"); errors.Is(err, errPassword) {
-		_, err = exchange(conn, fmt.Sprintf("set auth 0 0 %d\r\n%s", len(token), token))
-	}
-	if err != nil {
-		_ = conn.Close()
-	}
-	return conn, err
 }
 
 // askMemcached is for the commands that gomemcache lacks.
 func (s *server) askMemcached(ctx context.Context, addr, command string) (lines []string, err error) {
-	conn, err := s.dialMemcached(ctx, "tcp", addr)
+	conn, err := s.DialMemcached(ctx, "tcp", addr)
 	if err == nil {
 		defer conn.Close()
-		lines, err = exchange(conn, command)
+		lines, err = endpoint.Exchange(conn, command)
 	}
 	if err != nil {
 		return nil, s.explain(addr, err)
 	}
 	return lines, nil
-}
-
-// exchange returns a reply's STAT lines, and the line that ends it.
-func exchange(conn net.Conn, command string) (lines []string, err error) {
-	_ = conn.SetDeadline(time.Now().Add(timeout)) // a failure shows in the write
-	if _, err := io.WriteString(conn, command+"\r\n"); err != nil {
-		return nil, err
-	}
-	reply := bufio.NewScanner(io.LimitReader(conn, 1<<20))
-	for reply.Scan() {
-		switch line := reply.Text(); {
-		case strings.HasPrefix(line, "CLIENT_ERROR") && strings.Contains(line, "authenticat"):
-			return nil, errPassword
-		case strings.HasPrefix(line, "-"):
-			return nil, errors.New("it answers like Redis; use redis://")
-		case !strings.HasPrefix(line, "STAT "):
-			return append(lines, line), nil
-		default:
-			lines = append(lines, line)
-		}
-	}
-	return nil, errors.Join(errors.New("it did not answer; does it need TLS?"), reply.Err())
 }

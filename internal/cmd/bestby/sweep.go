@@ -117,7 +117,7 @@ func lifetimeFrom(text, presetsFile string) (policy ttl.Policy, err error) {
 
 func (w *sweeper) validate() error {
 	switch {
-	case w.memcached:
+	case w.isMemcached():
 		return errors.New("sweep cannot run on memcached: it has no scan that can be resumed, and cannot change a lifetime only where there is none")
 	case w.Apply && w.Match == "":
 		return errors.New("--apply needs --match; for all keys, give --match '*'")

@@ -30,7 +30,7 @@ func hashOf(parts ...any) string {
 }
 
 func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error) {
-	job := hashOf(w.addrs, w.master, w.db, w.plan)
+	job := hashOf(w.Addrs, w.Master, w.DB, w.plan)
 	fresh := &checkpoint{Sweep: job, Tally: newTally(time.Now()), path: w.checkpoint}
 	identified := true
 	for _, n := range nodes { // a cursor means nothing to a server that has restarted
