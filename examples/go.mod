@@ -7,7 +7,9 @@ require github.com/bestby-go/bestby v0.1.0
 replace github.com/bestby-go/bestby => ..
 
 require (
+	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/bestby-go/bestby/aside/asideotel v0.1.0
+	github.com/dchest/captcha v1.1.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
@@ -48,6 +50,7 @@ require (
 	github.com/redis/go-redis/v9 v9.24.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
 	github.com/x448/float16 v0.8.4 // indirect
+	github.com/yuin/gopher-lua v1.1.1 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel v1.48.0 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect

@@ -1,22 +1,25 @@
 // Package asideotel reports a Cache or a Store to OpenTelemetry.
 //
-// Every metric and span has the attribute cache, which is its Name. Keys are
-// never attributes.
+// Every metric and span has the attribute bestby.cache.name, which is its Name. Keys
+// and values are never attributes.
 //
-//	bestby.hits                keys answered, by tier: local or backend
-//	bestby.misses              keys that needed a load
-//	bestby.absences            answers that were "no such row"
-//	bestby.stale               last good values served
-//	bestby.loads               calls of a loader; each is also a span, bestby.load
-//	bestby.load.errors         those that failed
-//	bestby.load.duration       their time, in seconds
-//	bestby.refreshes           keys reloaded ahead of their deadline
-//	bestby.unstorable          loaded values that would not come back whole, and were not cached
-//	bestby.backend.errors      reads and writes of a key that the backend failed
-//	bestby.invalidations.owed  invalidations that are waiting now
-//	bestby.invalidations.lost  invalidations that were given up
-//	bestby.audit.samples       hits that Cache.Audit compared with the database
-//	bestby.audit.mismatches    those that were wrong
+//	bestby.hits               keys answered, by bestby.cache.tier: local or backend
+//	bestby.misses             keys that needed a load
+//	bestby.absences           answers that were "no such row"
+//	bestby.refreshes          keys reloaded ahead of their deadline
+//	bestby.loads              calls of a loader; each is also a span, bestby.load
+//	bestby.load.errors        those that failed, by error.type
+//	bestby.load.duration      their time, in seconds, with error.type if they failed
+//	bestby.value.stale        last good values served
+//	bestby.value.unstorable   loaded values that would not come back whole, and were not cached
+//	bestby.backend.errors     reads and writes of a key that the backend failed
+//	bestby.invalidation.owed  invalidations that are waiting now
+//	bestby.invalidation.lost  invalidations that were given up
+//	bestby.audit.samples      hits that Cache.Audit compared with the database
+//	bestby.audit.mismatches   those that were wrong
+//
+// The error.type of a failed load, and of its span, is timeout, canceled, overloaded,
+// cycle, closed, unavailable or _OTHER. The span's status has the loader's error text.
 //
 // [ObserveOutbox] adds the metrics of an outbox.
 //
@@ -46,6 +49,7 @@ type observer struct {
 	tracer   trace.Tracer
 	counters map[aside.Event]metric.Int64Counter
 	owed     metric.Int64UpDownCounter
+	failures metric.Int64Counter
 	duration metric.Float64Histogram
 	labels   sync.Map // *labels by name
 }
@@ -61,37 +65,41 @@ func New(meters metric.MeterProvider, tracers trace.TracerProvider) (aside.Obser
 	}
 	meter := meters.Meter(scope)
 	o := &observer{tracer: tracers.Tracer(scope), counters: map[aside.Event]metric.Int64Counter{}}
-	var errOwed, errDuration error
-	o.owed, errOwed = meter.Int64UpDownCounter("bestby.invalidations.owed")
-	o.duration, errDuration = meter.Float64Histogram("bestby.load.duration", metric.WithUnit("s"),
+	var errOwed, errFailures, errDuration error
+	o.owed, errOwed = meter.Int64UpDownCounter("bestby.invalidation.owed",
+		metric.WithUnit("{invalidation}"), metric.WithDescription("Invalidations that are waiting now."))
+	o.failures, errFailures = meter.Int64Counter("bestby.load.errors",
+		metric.WithUnit("{error}"), metric.WithDescription("Calls of a loader that failed."))
+	o.duration, errDuration = meter.Float64Histogram("bestby.load.duration",
+		metric.WithUnit("s"), metric.WithDescription("Duration of the calls of a loader."),
 		metric.WithExplicitBucketBoundaries(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30))
-	errs := []error{errOwed, errDuration}
-	for event, name := range map[aside.Event]string{
-		aside.EventLocalHit: "hits", aside.EventHit: "hits", aside.EventMiss: "misses", aside.EventAbsent: "absences",
-		aside.EventStale: "stale", aside.EventLoad: "loads", aside.EventLoadError: "load.errors", aside.EventRefresh: "refreshes",
-		aside.EventBackendError: "backend.errors", aside.EventLost: "invalidations.lost", aside.EventUnstorable: "unstorable",
-		aside.EventAudit: "audit.samples", aside.EventMismatch: "audit.mismatches",
-	} {
-		counter, err := meter.Int64Counter("bestby." + name)
-		o.counters[event], errs = counter, append(errs, err)
+	errs := []error{errOwed, errFailures, errDuration}
+	for _, c := range counters() {
+		instrument, err := meter.Int64Counter(c.name, metric.WithUnit(c.unit), metric.WithDescription(c.description))
+		errs = append(errs, err)
+		for _, event := range c.events {
+			o.counters[event] = instrument
+		}
 	}
 	return o, errors.Join(errs...)
 }
-
-func cacheAttribute(name string) attribute.KeyValue { return attribute.String("cache", name) }
 
 func (o *observer) labelsOf(name string) *labels {
 	if known, ok := o.labels.Load(name); ok {
 		return known.(*labels)
 	}
 	with := func(more ...attribute.KeyValue) []metric.AddOption {
-		return []metric.AddOption{metric.WithAttributes(append(more, cacheAttribute(name))...)}
+		return []metric.AddOption{metric.WithAttributes(append(more, cacheNameKey.String(name))...)}
 	}
-	l := &labels{with(), with(attribute.String("tier", "local")), with(attribute.String("tier", "backend"))}
+	l := &labels{with(), with(tierKey.String("local")), with(tierKey.String("backend"))}
 	o.labels.Store(name, l)
 	// A series that starts at its first event shows no increase to an alert.
-	for _, event := range []aside.Event{aside.EventStale, aside.EventLoadError, aside.EventBackendError, aside.EventLost} {
+	for _, event := range []aside.Event{aside.EventStale, aside.EventBackendError, aside.EventLost} {
 		o.counters[event].Add(context.Background(), 0, l.plain...)
+	}
+	o.failures.Add(context.Background(), 0, with(errorTypeKey.String(otherError))...)
+	for _, known := range errorTypes() {
+		o.failures.Add(context.Background(), 0, with(errorTypeKey.String(known.name))...)
 	}
 	return l
 }
@@ -120,12 +128,17 @@ func (o *observer) StartLoad(ctx context.Context, name string, keys int) (contex
 	start := time.Now()
 	ctx, links := takeLinks(ctx)
 	ctx, span := o.tracer.Start(ctx, "bestby.load",
-		trace.WithAttributes(cacheAttribute(name), attribute.Int("keys", keys)), trace.WithLinks(links...))
+		trace.WithAttributes(cacheNameKey.String(name), keyCountKey.Int(keys)), trace.WithLinks(links...))
 	return ctx, func(err error) {
+		outcome := []attribute.KeyValue{cacheNameKey.String(name)}
 		if err != nil {
+			kind := errorTypeOf(err)
+			outcome = append(outcome, kind)
+			span.SetAttributes(kind)
 			span.SetStatus(codes.Error, err.Error())
+			o.failures.Add(ctx, 1, metric.WithAttributes(outcome...))
 		}
 		span.End()
-		o.duration.Record(ctx, time.Since(start).Seconds(), metric.WithAttributes(cacheAttribute(name)))
+		o.duration.Record(ctx, time.Since(start).Seconds(), metric.WithAttributes(outcome...))
 	}
 }

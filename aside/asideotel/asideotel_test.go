@@ -53,13 +53,17 @@ func TestMetricsAndSpans(t *testing.T) {
 		_ = c.Delete(ctx, "secret")
 		synctest.Wait()
 
-		want := `backend.errors{cache=row} 2, absences{cache=row} 1, hits{cache=row,tier=backend} 1, hits{cache=row,tier=local} 1, ` +
-			`invalidations.lost{cache=row} 0, invalidations.owed{cache=row} 1, load.duration{cache=row} 3, load.errors{cache=row} 1, loads{cache=row} 3, misses{cache=row} 3, stale{cache=row} 1`
+		want := `backend.errors{bestby.cache.name=row} 2, absences{bestby.cache.name=row} 1, hits{bestby.cache.name=row,bestby.cache.tier=backend} 1, hits{bestby.cache.name=row,bestby.cache.tier=local} 1, ` +
+			`invalidation.lost{bestby.cache.name=row} 0, invalidation.owed{bestby.cache.name=row} 1, loads{bestby.cache.name=row} 3, misses{bestby.cache.name=row} 3, value.stale{bestby.cache.name=row} 1, ` +
+			`load.duration{bestby.cache.name=row} 2, load.duration{bestby.cache.name=row,error.type=_OTHER} 1, load.errors{bestby.cache.name=row,error.type=_OTHER} 1`
+		for _, unseen := range []string{"timeout", "canceled", "overloaded", "cycle", "closed", "unavailable"} {
+			want += ", load.errors{bestby.cache.name=row,error.type=" + unseen + "} 0"
+		}
 		if got := collect(t, reader); !slices.Equal(got, slices.Sorted(strings.SplitSeq(want, ", "))) {
 			t.Errorf("got %q", got)
 		}
 		b.SetError(nil)
-		if err := c.Close(ctx); err != nil || !slices.Contains(collect(t, reader), "invalidations.owed{cache=row} 0") {
+		if err := c.Close(ctx); err != nil || !slices.Contains(collect(t, reader), "invalidation.owed{bestby.cache.name=row} 0") {
 			t.Errorf("after Close: %v, %q", err, collect(t, reader))
 		}
 		ended := spans.Ended()
@@ -75,6 +79,9 @@ func collect(t *testing.T, reader metric.Reader) (lines []string) {
 		t.Fatal(err)
 	}
 	for _, m := range all.ScopeMetrics[0].Metrics {
+		if m.Unit == "" || m.Description == "" {
+			t.Errorf("%s has the unit %q and the description %q, want both", m.Name, m.Unit, m.Description)
+		}
 		add := func(labels attribute.Set, value any) {
 			lines = append(lines, fmt.Sprintf("%s{%s} %v", strings.TrimPrefix(m.Name, "bestby."), labels.Encoded(attribute.DefaultEncoder()), value))
 		}
@@ -88,7 +95,9 @@ func collect(t *testing.T, reader metric.Reader) (lines []string) {
 		case metricdata.Gauge[float64]:
 			add(data.DataPoints[0].Attributes, data.DataPoints[0].Value)
 		case metricdata.Histogram[float64]:
-			add(data.DataPoints[0].Attributes, data.DataPoints[0].Sum)
+			for _, point := range data.DataPoints {
+				add(point.Attributes, point.Sum)
+			}
 		}
 	}
 	slices.Sort(lines)

@@ -37,8 +37,8 @@ func TestAnOutboxThatCannotPassShowsErrorsAndLag(t *testing.T) {
 		time.Sleep(3 * time.Second)
 
 		want := []string{
-			"outbox.delivered{outbox=main} 0", "outbox.errors{outbox=main} 1", "outbox.lag{outbox=main} 3",
-			"outbox.passes{outbox=main} 0", "outbox.unknown{outbox=main} 0", "outbox.unreadable{outbox=main} 0",
+			"outbox.errors{bestby.outbox.name=main} 1", "outbox.lag{bestby.outbox.name=main} 3", "outbox.passes{bestby.outbox.name=main} 0",
+			"outbox.row.delivered{bestby.outbox.name=main} 0", "outbox.row.unknown{bestby.outbox.name=main} 0", "outbox.row.unreadable{bestby.outbox.name=main} 0",
 		}
 		if got := collect(t, reader); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
@@ -56,6 +56,6 @@ func TestTheFirstSampleOfAnAuditStartsTheCountOfMismatches(t *testing.T) {
 			t.Errorf("got %q, want it to begin with %q", got, want)
 		}
 	}
-	wantAfter(aside.EventAudit, "audit.mismatches{cache=row} 0", "audit.samples{cache=row} 1")
-	wantAfter(aside.EventMismatch, "audit.mismatches{cache=row} 1", "audit.samples{cache=row} 1")
+	wantAfter(aside.EventAudit, "audit.mismatches{bestby.cache.name=row} 0", "audit.samples{bestby.cache.name=row} 1")
+	wantAfter(aside.EventMismatch, "audit.mismatches{bestby.cache.name=row} 1", "audit.samples{bestby.cache.name=row} 1")
 }

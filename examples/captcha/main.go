@@ -1,5 +1,6 @@
 // Captcha sends a code that lasts five minutes, allows five guesses and works
-// once, and refuses to send another within a minute.
+// once, and refuses to send another within a minute, or more than five in an hour.
+// picture.go fits a Store to a library that draws captchas.
 package main
 
 import (
@@ -16,10 +17,14 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-const maxAttempts = 5
+const (
+	maxAttempts = 5 // for each code
+	maxCodes    = 5 // for each recipient, in an hour
+)
 
 var (
 	errTooSoon = errors.New("wait a minute before asking again")
+	errTooMany = errors.New("too many codes were asked for; try again later")
 	errWrong   = errors.New("the code is wrong")
 	errNoCode  = errors.New("there is no code to guess; ask for a new one")
 )
@@ -36,12 +41,14 @@ func (c challenge) matches(guess string) bool {
 type captchas struct {
 	codes     *aside.Store[string, challenge]
 	cooldowns *aside.Store[string, bool]
+	requests  *aside.Store[string, int]
 }
 
 func newCaptchas(env program.Env) (captchas, error) {
 	codes, errCodes := aside.NewStore(env.Backend, aside.StoreOptions[string, challenge]{Name: "code", Namespace: env.Namespace, TTL: ttl.Captcha()})
-	cooldowns, err := aside.NewStore(env.Backend, aside.StoreOptions[string, bool]{Name: "cooldown", Namespace: env.Namespace, TTL: ttl.For(time.Minute)})
-	return captchas{codes, cooldowns}, errors.Join(errCodes, err)
+	cooldowns, errCooldowns := aside.NewStore(env.Backend, aside.StoreOptions[string, bool]{Name: "cooldown", Namespace: env.Namespace, TTL: ttl.For(time.Minute)})
+	requests, errRequests := aside.NewStore(env.Backend, aside.StoreOptions[string, int]{Name: "requests", Namespace: env.Namespace, TTL: ttl.For(time.Hour)})
+	return captchas{codes: codes, cooldowns: cooldowns, requests: requests}, errors.Join(errCodes, errCooldowns, errRequests)
 }
 
 func (c captchas) issue(ctx context.Context, recipient string) (code string, err error) {
@@ -49,6 +56,14 @@ func (c captchas) issue(ctx context.Context, recipient string) (code string, err
 		return "", errTooSoon
 	} else if err != nil {
 		return "", err
+	}
+	// Each new code brings new guesses, so the attempts to get one are counted too.
+	requests, err := c.requests.Upsert(ctx, recipient, func(n int, _ bool) (int, error) { return n + 1, nil })
+	if err != nil {
+		return "", err
+	}
+	if requests > maxCodes {
+		return "", errTooMany
 	}
 	n, err := rand.Int(rand.Reader, big.NewInt(1_000_000))
 	if err != nil {

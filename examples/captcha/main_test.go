@@ -60,3 +60,19 @@ func TestTheCooldownAndTheCodeExpire(t *testing.T) {
 		}
 	})
 }
+
+func TestARecipientGetsFiveCodesInAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := newCaptchas(programtest.Env(t, backends.NewSite(t, "memory")))
+		for minute := range 61 {
+			var want error
+			if minute >= maxCodes && minute < 60 {
+				want = errTooMany
+			}
+			if _, err := c.issue(t.Context(), "a"); !errors.Is(err, want) {
+				t.Fatalf("minute %d: got %v, want %v", minute, err, want)
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}

@@ -81,9 +81,9 @@ func TestAPriceChangedByPlainSQLIsRightAMomentLater(t *testing.T) {
 		for _, path := range paths {
 			shop.await(path, `"cents":7777`)
 		}
-		shop.await("/metrics", `bestby_outbox_lag_seconds{outbox="shop"}`)
+		shop.await("/metrics", `bestby_outbox_lag_seconds{bestby_outbox_name="shop"}`)
 		testserver.Eventually(t, "delivered rows are counted", func() bool {
-			return regexp.MustCompile(`bestby_outbox_delivered_total\S+ [1-9]`).MatchString(shop.get("/metrics"))
+			return regexp.MustCompile(`bestby_outbox_row_delivered_total\S+ [1-9]`).MatchString(shop.get("/metrics"))
 		})
 	}
 	backends.Each(t, func(t *testing.T, site *backends.Site) { try(t, site, filepath.Join(t.TempDir(), "shop.db")) })
@@ -106,5 +106,5 @@ func TestWithoutTheOutboxTheAuditNamesTheField(t *testing.T) {
 	case <-time.After(time.Minute):
 		t.Errorf("got no report, want %q", want)
 	}
-	shop.await("/metrics", `bestby_audit_mismatches_total{cache="product"} 1`)
+	shop.await("/metrics", `bestby_audit_mismatches_total{bestby_cache_name="product"} 1`)
 }

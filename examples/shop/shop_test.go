@@ -138,7 +138,7 @@ func TestAServingShopHasMetricsWithoutKeys(t *testing.T) {
 		body, _ = io.ReadAll(response.Body)
 		_ = response.Body.Close()
 	}
-	if !bytes.Contains(body, []byte(`bestby_hits_total{cache="slug",tier="backend"} 1`)) || bytes.Contains(body, []byte("product-3")) {
+	if !bytes.Contains(body, []byte(`bestby_hits_total{bestby_cache_name="slug",bestby_cache_tier="backend"} 1`)) || bytes.Contains(body, []byte("product-3")) {
 		t.Errorf("the metrics are\n%s", body)
 	}
 	if stop(); <-done != nil {

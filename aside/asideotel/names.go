@@ -1,0 +1,74 @@
+package asideotel
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/bestby-go/bestby/aside"
+)
+
+const (
+	cacheNameKey  attribute.Key = "bestby.cache.name"
+	tierKey       attribute.Key = "bestby.cache.tier"
+	keyCountKey   attribute.Key = "bestby.load.key.count"
+	outboxNameKey attribute.Key = "bestby.outbox.name"
+	errorTypeKey  attribute.Key = "error.type"
+)
+
+// counter describes the metric that counts some events.
+type counter struct {
+	name, unit, description string
+	events                  []aside.Event
+}
+
+func counters() []counter {
+	of := func(name, unit, description string, events ...aside.Event) counter {
+		return counter{name: name, unit: unit, description: description, events: events}
+	}
+	return []counter{
+		of("bestby.hits", "{hit}", "Keys answered from the cache.", aside.EventLocalHit, aside.EventHit),
+		of("bestby.misses", "{miss}", "Keys that needed a load, or that a Store did not find.", aside.EventMiss),
+		of("bestby.absences", "{absence}", "Answers that there is no such row.", aside.EventAbsent),
+		of("bestby.refreshes", "{refresh}", "Keys reloaded ahead of their deadline.", aside.EventRefresh),
+		of("bestby.loads", "{load}", "Calls of a loader.", aside.EventLoad),
+		of("bestby.value.stale", "{value}", "Last good values served in place of an error.", aside.EventStale),
+		of("bestby.value.unstorable", "{value}", "Loaded values that would not come back whole.", aside.EventUnstorable),
+		of("bestby.backend.errors", "{error}", "Reads and writes of a key that the backend failed.", aside.EventBackendError),
+		of("bestby.invalidation.lost", "{invalidation}", "Invalidations that were given up.", aside.EventLost),
+		of("bestby.audit.samples", "{sample}", "Hits that were compared with the database.", aside.EventAudit),
+		of("bestby.audit.mismatches", "{mismatch}", "Sampled hits that were wrong.", aside.EventMismatch),
+	}
+}
+
+// errorType is one value of error.type, and the error that it stands for.
+type errorType struct {
+	name  string
+	cause error
+}
+
+// otherError is OpenTelemetry's name for an error of no listed type.
+const otherError = "_OTHER"
+
+// errorTypes is a fixed list, because an error's text may quote a key or a value.
+// The first match wins, so the library's errors precede those that they may wrap.
+func errorTypes() []errorType {
+	return []errorType{
+		{name: "overloaded", cause: aside.ErrOverloaded},
+		{name: "cycle", cause: aside.ErrCycle},
+		{name: "closed", cause: aside.ErrClosed},
+		{name: "unavailable", cause: aside.ErrUnavailable},
+		{name: "timeout", cause: context.DeadlineExceeded},
+		{name: "canceled", cause: context.Canceled},
+	}
+}
+
+func errorTypeOf(err error) attribute.KeyValue {
+	for _, known := range errorTypes() {
+		if errors.Is(err, known.cause) {
+			return errorTypeKey.String(known.name)
+		}
+	}
+	return errorTypeKey.String(otherError)
+}
