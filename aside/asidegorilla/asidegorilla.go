@@ -1,0 +1,210 @@
+// Package asidegorilla keeps the sessions of github.com/gorilla/sessions in an
+// [aside.Store]. The cookie holds only a random id. Values are encoded with
+// encoding/gob, so register your own types with gob.Register.
+//
+// To log out, set the session's Options.MaxAge to -1 and save it. To change its id,
+// as every login should, set its ID to "" and save it. A slower request that then
+// saves the old session gets [aside.ErrNotFound], and writes nothing.
+//
+// It does not implement:
+//   - Key pairs and securecookie codecs. An id is random and counts only if the
+//     server has it, so a signature would add nothing. Values are not encrypted.
+//   - Ids of your own choice, since one could have come from the client. Any change
+//     to a session's ID gives it a new random one.
+//   - A maximum length. Values never go in the cookie, and the backend refuses what
+//     is too large for it.
+//   - Merging of concurrent saves. Gorilla hands over all the values and not what
+//     changed, so the last save wins.
+//   - Listing sessions, or logging a user out everywhere. Gorilla does not say whose
+//     a session is. Use an [aside.Store] with Tags for that.
+package asidegorilla
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+	"weak"
+
+	"github.com/gorilla/sessions"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+// Options configures a [Store]. The zero value is valid.
+type Options struct {
+	// Name and Namespace start every server key. The defaults are "gorilla" and "bb".
+	Name, Namespace string
+
+	Logger   *slog.Logger // the default is slog.Default
+	Observer aside.Observer
+}
+
+// Store is a [sessions.Store]. It is safe for concurrent use.
+type Store struct {
+	// Options is copied to each session. It starts as Secure, HttpOnly, SameSite=Lax,
+	// the path "/" and a MaxAge of 24 hours. Change it only before the first request.
+	Options *sessions.Options
+
+	records *aside.Store[key, record]
+
+	// origins maps a weak pointer to a session to its *origin. A session has no
+	// room for it, because handlers may overwrite any of its fields.
+	origins sync.Map
+}
+
+var _ sessions.Store = (*Store)(nil)
+
+// origin is what a session was when it was last loaded or saved.
+type origin struct {
+	id      string // "" if the server does not have the session
+	options sessions.Options
+	renewed time.Time
+	loadErr error
+}
+
+// New checks the options. It does no I/O.
+func New(b backend.Backend, o Options) (*Store, error) {
+	records, err := aside.NewStore(b, aside.StoreOptions[key, record]{
+		Name: cmp.Or(o.Name, "gorilla"), Namespace: o.Namespace, Logger: o.Logger, Observer: o.Observer,
+		TTL:    ttl.For(lifetime(defaultMaxAge)),
+		TTLFor: func(_ key, r record) ttl.Policy { return ttl.For(lifetime(r.MaxAge)) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	cookie := sessions.Options{Path: "/", MaxAge: defaultMaxAge, Secure: true, HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	return &Store{Options: &cookie, records: records}, nil
+}
+
+// Get is [Store.New], but loads a session only once for each request.
+func (s *Store) Get(r *http.Request, name string) (*sessions.Session, error) {
+	return sessions.GetRegistry(r).Get(s, name)
+}
+
+// New loads the session of the named cookie. If that is missing, unknown, expired or
+// unreadable, it returns a new session and no error. In an outage it returns
+// [aside.ErrUnavailable], and an empty session that cannot be saved.
+func (s *Store) New(r *http.Request, name string) (*sessions.Session, error) {
+	session := sessions.NewSession(s, name)
+	*session.Options, session.IsNew = *s.Options, true
+	cookie, err := r.Cookie(name)
+	if err != nil {
+		return session, nil //nolint:nilerr // no cookie is a first visit
+	}
+
+	stored, err := s.records.Get(r.Context(), key{Cookie: name, ID: cookie.Value})
+	if err == nil {
+		err = stored.restore(session)
+	}
+	if errors.Is(err, aside.ErrNotFound) || errors.Is(err, aside.ErrUnreadable) {
+		return session, nil
+	}
+	if err != nil {
+		*s.originOf(session) = origin{id: cookie.Value, loadErr: err}
+		return session, err
+	}
+	session.ID, session.IsNew = cookie.Value, false
+	*s.originOf(session) = origin{id: session.ID, options: *session.Options, renewed: stored.Renewed}
+	return session, nil
+}
+
+func (s *Store) originOf(session *sessions.Session) *origin {
+	pointer := weak.Make(session)
+	from, known := s.origins.LoadOrStore(pointer, &origin{})
+	if !known {
+		runtime.AddCleanup(session, s.origins.Delete, any(pointer))
+	}
+	return from.(*origin)
+}
+
+// Save stores the session, or deletes it if its MaxAge is negative. If the session
+// has ended since it was loaded, Save returns [aside.ErrNotFound]. After any error
+// the cookie is left as it was.
+func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.Session) error {
+	options := *cmp.Or(session.Options, s.Options)
+	cookie := sessions.NewCookie(session.Name(), "", &options)
+	if err := cookie.Valid(); err != nil {
+		return fmt.Errorf("bestby: the session's cookie: %w", err)
+	}
+	from := s.originOf(session)
+	old := key{Cookie: session.Name(), ID: from.id}
+
+	if options.MaxAge < 0 {
+		if err := s.logOut(r.Context(), old); err != nil {
+			return err
+		}
+		session.ID, *from = "", origin{}
+		http.SetCookie(w, cookie)
+		return nil
+	}
+	if from.loadErr != nil {
+		return fmt.Errorf("bestby: the session was not loaded: %w", from.loadErr)
+	}
+	stored, err := newRecord(session, options.MaxAge)
+	if err != nil {
+		return err
+	}
+
+	switch {
+	case from.id == "" || session.ID != from.id:
+		cookie.Value, err = s.issueID(r.Context(), old, stored)
+	case options != from.options || time.Since(from.renewed) >= lifetime(options.MaxAge)/renewAfter:
+		cookie.Value, err = from.id, s.renew(r.Context(), old, stored)
+	default:
+		// No cookie is sent: if the response were slow, it could replace a newer id.
+		stored.Renewed = from.renewed
+		return s.records.Replace(r.Context(), old, stored)
+	}
+	if err != nil {
+		return err
+	}
+	session.ID = cookie.Value
+	*from = origin{id: session.ID, options: options, renewed: stored.Renewed}
+	http.SetCookie(w, cookie)
+	return nil
+}
+
+func (s *Store) logOut(ctx context.Context, old key) error {
+	if old.ID == "" {
+		return nil
+	}
+	return s.records.Delete(context.WithoutCancel(ctx), old) // even if the user has closed the tab
+}
+
+// issueID stores a session under a new id, and ends the old one if there is one.
+// Unlike Rename and then Replace, it leaves the old id working if the values
+// cannot be written.
+func (s *Store) issueID(ctx context.Context, old key, stored record) (string, error) {
+	fresh := key{Cookie: old.Cookie, ID: rand.Text()}
+	if err := s.records.Add(ctx, fresh, stored); err != nil {
+		return "", err
+	}
+	if old.ID == "" {
+		return fresh.ID, nil
+	}
+	// Take fails if a logout or another change of id came first.
+	if _, err := s.records.Take(ctx, old); err != nil {
+		_ = s.records.Delete(ctx, fresh) // only frees memory: nobody learns this id
+		return "", err
+	}
+	return fresh.ID, nil
+}
+
+func (s *Store) renew(ctx context.Context, k key, stored record) error {
+	if err := s.records.Expire(ctx, k, ttl.For(lifetime(stored.MaxAge))); err != nil {
+		return err
+	}
+	return s.records.Replace(ctx, k, stored)
+}
+
+// Close makes later calls return [aside.ErrClosed]. The backend stays open.
+func (s *Store) Close(ctx context.Context) error { return s.records.Close(ctx) }
