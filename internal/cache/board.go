@@ -116,20 +116,19 @@ func (c *Cache) await(ctx context.Context, r *Read, items []*Item, seats []seat)
 // wait returns when each item is answered, its flight has landed or it has waited
 // long enough; or when the read must end.
 func (c *Cache) wait(ctx context.Context, r *Read, items []*Item, seats []seat) {
-	var check *time.Timer
+	var nextCheck time.Time
 	for i := 0; i < len(items); {
 		it, f := items[i], seats[i].Flight
 		if it.answered || isClosed(f.Done()) {
 			i++
 			continue
 		}
-		if check == nil {
+		if !time.Now().Before(nextCheck) {
 			if r.waitingSince.IsZero() {
 				r.waitingSince = time.Now()
 			}
-			check = time.NewTimer(hangCheckEvery)
-			defer check.Stop()
 			c.retryHung(ctx, r, items, seats)
+			nextCheck = time.Now().Add(hangCheckEvery)
 			continue
 		}
 		ownLoad := seats[i].Leads && it.seen.state != entry.Leased
@@ -141,9 +140,7 @@ func (c *Cache) wait(ctx context.Context, r *Read, items []*Item, seats []seat) 
 
 		select {
 		case <-f.Done():
-		case <-check.C:
-			check.Reset(hangCheckEvery)
-			c.retryHung(ctx, r, items, seats)
+		case <-time.After(time.Until(nextCheck)):
 		case <-ctx.Done():
 			return
 		case <-c.Lifetime().Done():

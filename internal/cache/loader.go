@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/task"
 )
 
 var errGoexit = errors.New("bestby: the loader called runtime.Goexit")
@@ -79,17 +80,13 @@ func (c *Cache) load(caller context.Context, j *job) {
 func (c *Cache) supervise(j *job, finish func(context.Context, ending)) {
 	ctx, cancel := context.WithDeadline(c.tasks.Context(), j.began.Add(c.config.LoadTimeout))
 	defer cancel()
-	tick := time.NewTicker(renewEvery)
-	defer tick.Stop()
 	for ctx.Err() == nil && !j.returned.Load() {
+		next := time.Now().Add(renewEvery)
 		if j.call.mode == Load { // those who wait now may all be in other processes
 			c.detach(j.call, j.flights, retrying, 0)
 		}
 		c.renewLeases(ctx, j.flights)
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-		}
+		task.Sleep(ctx, time.Until(next))
 	}
 	if !j.returned.Load() && !c.closed.Load() {
 		finish(context.Background(), ending{err: c.timeoutError()})

@@ -29,7 +29,7 @@ func (t *Tier) sweep() {
 	for next := never; ; {
 		var expiry <-chan time.Time
 		if next != never {
-			expiry = time.After(next - t.now())
+			expiry = time.After(max(1, next-t.now()))
 		}
 		select {
 		case <-t.stirred:

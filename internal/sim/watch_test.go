@@ -31,13 +31,13 @@ func (l watchingLink) Watch(ctx context.Context, topics []string, listener backe
 	defer stop()
 	subscription.Go(func() { _ = l.world.server.Watch(ctx, topics, messages) }) // it ends with ctx
 
-	heartbeat := time.NewTicker(backend.Heartbeat)
-	defer heartbeat.Stop()
+	nextBeat := time.Now().Add(backend.Heartbeat) // no Ticker: see task.Sleep
 	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-heartbeat.C:
+		case <-time.After(max(1, time.Until(nextBeat))):
+			nextBeat = time.Now().Add(backend.Heartbeat)
 			messages.Alive(time.Now())
 		case m := <-messages:
 			if err := l.deliver(ctx, m, listener); err != nil {

@@ -67,6 +67,11 @@ func (g *Group) end() {
 
 // Sleep reports whether d passed before ctx ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	// Under synctest, the race detector can crash when goroutines receive from timers
+	// that have already expired. So this library waits only on fresh ones.
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(d):
 		return ctx.Err() == nil
