@@ -22,6 +22,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	layers := [][]string{
 		{"backend/dial"},
 		{"backend/goredis", "backend/memcached", "internal/endpoint"},
+		{"aside/asidescs"},
 		{"aside", "aside/outbox", "backend/memory", "backend/backendtest", "internal/coalesce"},
 		{"internal/cache", "internal/store"},
 		{"internal/invalidate", "internal/flight", "internal/local"},
