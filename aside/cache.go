@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
@@ -26,6 +27,7 @@ type Cache[K comparable, V any] struct {
 	options CacheOptions[K, V]
 	core    *cache.Cache
 	absent  error
+	scratch sync.Pool // zeroed *V, which spare each copy an allocation
 }
 
 // NewCache checks the options and the types K and V. It waits for no I/O.

@@ -80,9 +80,15 @@ func (c *Cache[K, V]) open(a *cache.Answer) (value V, err error) {
 	case a.Absent:
 		return value, c.absent
 	case a.Shared && !c.typed.plan.Flat():
-		own := *a.Value.(*V)
-		c.typed.plan.Detach(&own)
-		return own, nil
+		own, reused := c.scratch.Get().(*V)
+		if !reused {
+			own = new(V)
+		}
+		*own = *a.Value.(*V)
+		c.typed.plan.Detach(own, a.Value)
+		value, *own = *own, value
+		c.scratch.Put(own)
+		return value, nil
 	}
 	return *a.Value.(*V), nil
 }

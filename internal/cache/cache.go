@@ -72,10 +72,12 @@ type Cache struct {
 	report        *report.Reporter
 	keyspace      *keyspace.Keyspace
 	local         *local.Tier
+	memo          *local.Memo // or nil
 	invalidations *invalidate.Client
 	flights       *flight.Table[work, result]
 
-	markers markers
+	markers   markers
+	missScore missScore
 
 	auditing atomic.Bool
 	sampling atomic.Pointer[chan Query] // set while an audit waits for a hit
@@ -117,6 +119,9 @@ func New(config Config) (*Cache, error) {
 	c.markers.init(config.Space.Marker(), config.Backend.Shared())
 	c.siblings, c.releaseSiblings = shared.Acquire(config.Backend.Shared(), newSiblings)
 	c.siblings.add(c)
+	if config.Plan.Copyable() && !tier.Enabled() { // a tier keeps its own, within its own bounds
+		c.memo = local.OpenMemo(config.Backend.Shared())
+	}
 	c.invalidations = invalidate.Open(space, invalidate.Config{Lag: config.ReplicaLag, Forget: tier.Forget, Clear: c.clearSoon})
 	return c, nil
 }
@@ -169,6 +174,9 @@ func (c *Cache) Close(ctx context.Context) error {
 	c.loaders.StopWithin(closeGrace)
 	c.tasks.Stop()
 	c.local.Close()
+	if c.memo != nil {
+		c.memo.Close()
+	}
 	c.keyspace.Close()
 	c.siblings.remove(c)
 	c.releaseSiblings()

@@ -33,10 +33,9 @@ const (
 type markers struct {
 	key    string
 	own    atomic.Uint64
-	origin time.Time
 	shared *sync.Map // the backend's; see sharedMarker
 
-	trustedUntil atomic.Int64 // these two count from origin
+	trustedUntil atomic.Int64 // these two go by the local tier's clock
 	eagerAt      atomic.Int64
 	restoring    atomic.Bool
 
@@ -50,7 +49,7 @@ type sharedMarker string
 
 func (m *markers) init(key string, shared *sync.Map) {
 	m.shared = shared
-	m.key, m.origin, m.versions = key, time.Now(), map[string]uint64{key: 0}
+	m.key, m.versions = key, map[string]uint64{key: 0}
 }
 
 func (m *markers) version(key string) uint64 {
@@ -74,9 +73,14 @@ func (m *markers) follow(keys []string) {
 	}
 }
 
+// recent reports whether nobody need read the markers yet.
+func (m *markers) recent(now time.Duration) bool {
+	return int64(now) < min(m.eagerAt.Load(), m.trustedUntil.Load())
+}
+
 // due reports whether this caller should read the markers.
-func (m *markers) due() bool {
-	now, eagerAt := int64(time.Since(m.origin)), m.eagerAt.Load()
+func (m *markers) due(at time.Duration) bool {
+	now, eagerAt := int64(at), m.eagerAt.Load()
 	if now >= m.trustedUntil.Load() {
 		return true
 	}
@@ -85,7 +89,7 @@ func (m *markers) due() bool {
 
 // readWithMarkers reads b, and in the same round trip the markers if they are due.
 func (c *Cache) readWithMarkers(ctx context.Context, b *keyspace.Batch) {
-	if len(b.Keys) > 0 && c.markers.due() {
+	if len(b.Keys) > 0 && c.markers.due(c.local.Now()) {
 		c.readMarkers(ctx, b)
 	} else {
 		c.keyspace.ReadBatch(ctx, b)
@@ -101,7 +105,7 @@ func (c *Cache) readMarkers(ctx context.Context, b *keyspace.Batch) {
 		}
 	}
 	m.mu.RUnlock()
-	sent := time.Since(m.origin)
+	sent := c.local.Now()
 	c.keyspace.ReadBatch(ctx, b)
 
 	read := 0

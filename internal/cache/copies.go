@@ -12,6 +12,29 @@ import (
 
 type ticket = local.Ticket
 
+// decodeSeen gives an item's view its value, and reports whether the payload fits V.
+func (c *Cache) decodeSeen(it *Item) bool {
+	v, name := &it.seen, it.Query.Name
+	known := false
+	if v.decoded == nil && c.memo != nil {
+		v.decoded, known = c.memo.Get(name, &v.slot.Entry)
+		v.shared = v.decoded != nil
+	}
+	if v.decoded != nil {
+		return true
+	}
+	value, err := c.config.Values.Decode(v.slot.Payload)
+	if err != nil {
+		return false
+	}
+	v.decoded = value
+	if c.memo != nil && (known || c.memo.Wants()) {
+		c.memo.Put(name, &v.slot.Entry, value, c.config.Plan.Size(value))
+		v.shared = true
+	}
+	return true
+}
+
 // updateLocal makes the local tier agree with the backend: it keeps only what is
 // there. If the backend and the database are both down, it has the last good value.
 func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticket) {
@@ -71,8 +94,8 @@ func (c *Cache) lastGood(r *Read, it *Item) *local.Copy {
 }
 
 func (c *Cache) answerStale(it *Item, kept *local.Copy) {
-	it.Answer = c.answerFromCopy(kept)
-	it.Answer.Stale, it.Answer.down = true, true
+	it.Answer = Answer{Stale: true, down: true}
+	c.answerFromCopy(&it.Answer, kept)
 }
 
 // withoutPaused answers the items whose load has just failed during an outage of

@@ -101,10 +101,9 @@ func (c *Cache) decode(a *Answer) bool {
 	return a.Err == nil
 }
 
-func (c *Cache) answerFromCopy(kept *local.Copy) Answer {
-	a := Answer{Value: kept.Value.Decoded, Shared: kept.Value.Decoded != nil, Absent: kept.Value.Absent, payload: kept.Value.Payload}
-	c.decode(&a)
-	return a
+func (c *Cache) answerFromCopy(a *Answer, kept *local.Copy) {
+	a.Value, a.Shared, a.Absent, a.payload = kept.Value.Decoded, kept.Value.Decoded != nil, kept.Value.Absent, kept.Value.Payload
+	c.decode(a)
 }
 
 // NewRead returns an empty Read, to be given back to Release.

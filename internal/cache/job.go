@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -93,7 +94,21 @@ func (c *Cache) detach(call Call, flights []*keyFlight, why purpose, share time.
 
 // start runs a job in the background. After Close there is no need: its callers
 // have left.
-func (c *Cache) start(job func()) { c.loaders.Go(job) }
+func (c *Cache) start(job func()) {
+	c.loaders.Go(func() {
+		growStack()
+		job()
+	})
+}
+
+// growStack makes a new goroutine's stack grow once, while that is cheap. Growing it
+// step by step, deep in a codec, is a quarter of the work of a miss through Load.
+//
+//go:noinline
+func growStack() {
+	var room [9 << 10]byte
+	runtime.KeepAlive(&room)
+}
 
 // newJob returns nil if there is no reason or no slot for a job that can do without.
 func (c *Cache) newJob(call Call, flights []*keyFlight, why purpose, share time.Duration) *job {

@@ -59,7 +59,8 @@ func (c *Cache) takeLeases(ctx context.Context, j *job) {
 			// would prove nothing.
 			f.Work.lease = nil
 		}
-		if errors.Is(errs[i], backend.ErrConflict) || f.Work.lease == nil && j.purpose == refreshing {
+		needsLease := j.purpose == refreshing || f.Work.item.seen.guessed // the key may well be cached
+		if errors.Is(errs[i], backend.ErrConflict) || f.Work.lease == nil && needsLease {
 			c.flights.Land(f)
 		} else {
 			own = append(own, f)

@@ -108,12 +108,11 @@ func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Slot) {
 func (c *Cache) applyOwnPolicy(it *Item) {
 	e, policy := &it.seen.slot.Entry, c.config.Policy
 	if c.config.VariesPolicy && e.Kind != entry.Absent {
-		value, err := c.config.Values.Decode(e.Payload)
-		if err != nil {
+		if !c.decodeSeen(it) {
 			it.seen.dropValue()
 			return
 		}
-		it.seen.decoded, policy = value, c.config.Values.Policy(it.Query.Key, value)
+		policy = c.config.Values.Policy(it.Query.Key, it.seen.decoded)
 	}
 	loaded := time.UnixMicro(int64(e.Born))
 	e.Grace = min(e.Grace, entry.Span(policy.StaleIfError()))

@@ -44,17 +44,18 @@ func (c *Cache) Local(ctx context.Context, call *Call, name []byte, a *Answer) b
 	if c.sampling.Load() != nil && !c.keyspace.SkipsReads(string(name)) {
 		return false // an audit waits for a hit on the backend
 	}
-	kept := c.local.Get(name)
-	if kept != nil && c.markers.due() {
+	now := c.local.Now()
+	kept := c.local.Get(name, now)
+	if kept != nil && c.markers.due(now) {
 		share, cancel := withLimit(ctx, c.backendShare(ctx))
 		c.readMarkers(share, &keyspace.Batch{})
 		cancel()
-		kept = c.local.Get(name)
+		kept = c.local.Get(name, c.local.Now())
 	}
 	if kept == nil {
 		return false
 	}
-	*a = c.answerFromCopy(kept)
+	c.answerFromCopy(a, kept)
 	c.report.Count(report.LocalHit, 1)
 	if a.Absent {
 		c.report.Count(report.Absent, 1)
@@ -74,17 +75,25 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 	}
 	// The ticket comes first. An answer is only as fresh as start, and must not be
 	// kept as if it were newer.
-	ticket := c.local.Ticket()
+	var ticket ticket
+	if c.local.Enabled() {
+		ticket = c.local.Ticket()
+	}
 	r.start = c.flights.Now()
 
-	misses := c.lookup(ctx, r, r.pending)
-	c.countLookups(r)
-	c.offerSample(r)
+	misses, guessed := r.pending, c.guessMissing(r)
+	if !guessed {
+		misses = c.lookup(ctx, r, misses)
+		c.countLookups(r)
+	}
 	if r.call.mode == Peek {
 		c.declineLoads(ctx, misses)
 	} else {
 		for batch := range slices.Chunk(distinct(misses), c.batchSize(r.call.mode)) {
 			c.resolve(ctx, r, batch)
+		}
+		if guessed {
+			c.countLookups(r) // only now is it known
 		}
 		c.refreshDue(ctx, r)
 	}
@@ -115,8 +124,10 @@ func (c *Cache) answerFromView(r *Read, it *Item) bool {
 		return false
 	}
 	it.Answer = answerFrom(&it.seen.slot.Entry)
-	it.Answer.Value, it.Answer.Stale = it.seen.decoded, stale
-	if it.answered = c.decode(&it.Answer); !it.answered {
+	it.Answer.Stale = stale
+	if it.answered = it.Answer.Absent || c.decodeSeen(it); it.answered {
+		it.Answer.Value, it.Answer.Shared = it.seen.decoded, it.seen.shared
+	} else {
 		it.Answer, it.seen.state = Answer{}, entry.Missing // another version wrote it
 	}
 	return it.answered
@@ -186,12 +197,15 @@ func (c *Cache) deliver(ctx context.Context, r *Read, it *Item, ticket ticket) {
 func (c *Cache) countLookups(r *Read) {
 	hits := 0
 	for i := range r.Items {
-		if r.Items[i].seen.state.Fresh() {
+		v := &r.Items[i].seen
+		if v.state.Fresh() {
 			hits++
 		}
+		c.missScore.note(v.slot.Found() || v.state != entry.Missing)
 	}
 	c.report.Count(report.Hit, hits)
 	c.report.Count(report.Miss, len(r.Items)-hits)
+	c.offerSample(r)
 }
 
 func (c *Cache) declineLoads(ctx context.Context, misses []*Item) {

@@ -15,6 +15,7 @@ const maxOther = 400 << 10
 // A view is what one read of the backend showed of a key.
 type view struct {
 	state   entry.State
+	guessed bool // it comes from guessMissing, and from no read
 	at      time.Time
 	shape   uint32          // of this version's entries for the key
 	cleared uint64          // the Cache's marker at that time
@@ -22,7 +23,8 @@ type view struct {
 	foreign *entry.Entry    // another version's entry, if that was written last
 	tags    []keyspace.Slot // kept only where a load may follow
 
-	decoded    any          // the value, if its policy needed it
+	decoded    any          // the value, once it has been needed
+	shared     bool         // decoded belongs to the memo
 	basisUntil entry.Millis // when the first entry that it was built from expires, or 0
 }
 

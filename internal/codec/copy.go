@@ -9,10 +9,12 @@ func (p *Plan) Flat() bool { return p.root.flat }
 // interface, itself or hidden pointers, which only decoding afresh can copy.
 func (p *Plan) Copyable() bool { return p.root.copyable }
 
-// Detach turns the shallow copy that pointer points to into a deep one.
-func (p *Plan) Detach(pointer any) { p.root.detach(reflect.ValueOf(pointer).Elem()) }
+// Detach turns a shallow copy of original into a deep one. Both are pointers.
+func (p *Plan) Detach(copied, original any) {
+	p.root.detach(reflect.ValueOf(copied).Elem(), reflect.ValueOf(original).Elem())
+}
 
-func (n *node) detach(v reflect.Value) {
+func (n *node) detach(v, original reflect.Value) {
 	kind := v.Kind()
 	if n.flat || kind != reflect.Struct && kind != reflect.Array && v.IsNil() {
 		return
@@ -21,33 +23,35 @@ func (n *node) detach(v reflect.Value) {
 	case reflect.Struct:
 		for i := range n.fields {
 			if f := n.fields[i].node; !f.flat {
-				f.detach(v.Field(i))
+				f.detach(v.Field(i), original.Field(i))
 			}
 		}
 	case reflect.Pointer:
-		fresh := addressable(v.Elem())
-		n.elem.detach(fresh.Elem())
+		fresh := addressable(original.Elem())
+		n.elem.detach(fresh.Elem(), original.Elem())
 		v.Set(fresh)
 	case reflect.Map:
-		fresh := reflect.MakeMapWithSize(n.typ, v.Len())
+		v.Set(reflect.MakeMapWithSize(n.typ, original.Len()))
 		key, elem := reflect.New(n.key.typ).Elem(), reflect.New(n.elem.typ).Elem()
-		for it := v.MapRange(); it.Next(); {
+		for it := original.MapRange(); it.Next(); {
 			key.SetIterKey(it)
 			elem.SetIterValue(it)
-			n.elem.detach(elem)
-			fresh.SetMapIndex(key, elem)
+			if !n.elem.flat {
+				n.elem.detach(elem, it.Value())
+			}
+			v.SetMapIndex(key, elem)
 		}
-		v.Set(fresh)
 	case reflect.Slice:
-		if v.Cap() > 0 {
-			fresh := reflect.MakeSlice(n.typ, v.Len(), v.Len())
-			reflect.Copy(fresh, v)
-			v.Set(fresh)
+		if original.Cap() > 0 {
+			v.SetZero()
+			v.Grow(max(1, original.Len())) // one allocation, where MakeSlice takes two
+			v.SetLen(original.Len())
+			reflect.Copy(v, original)
 		}
 		fallthrough
 	default:
 		for i := 0; !n.elem.flat && i < v.Len(); i++ {
-			n.elem.detach(v.Index(i))
+			n.elem.detach(v.Index(i), original.Index(i))
 		}
 	}
 }

@@ -44,7 +44,7 @@ func TestACopyIsEqualAndSharesNothing(t *testing.T) {
 	for seed := range 200 {
 		original, twin := rapid.Make[plain]().Example(seed), rapid.Make[plain]().Example(seed)
 		copied := original
-		p.Detach(&copied)
+		p.Detach(&copied, &original)
 		if !reflect.DeepEqual(copied, twin) {
 			t.Fatalf("seed %d: the copy differs", seed)
 		}

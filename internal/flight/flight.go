@@ -180,6 +180,13 @@ func (t *Table[W, A]) BoardAlone(key string, c Caller) Seat[W, A] {
 	return newFlight[W, A](key, c.Storable).seat(c, true)
 }
 
+// Idle reports whether key has no flight, and a new one would get a slot at once.
+func (t *Table[W, A]) Idle(key string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.free > 0 && t.flights[key] == nil
+}
+
 // Launch returns a flight with no waiter, or nil if key has one already.
 func (t *Table[W, A]) Launch(key string) *Flight[W, A] {
 	t.mu.Lock()

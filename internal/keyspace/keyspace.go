@@ -107,6 +107,17 @@ func (k *Keyspace) fill(s *Slot, key string, result *backend.Result) {
 	}
 }
 
+// Vacant is the slot that a read of key would give if the key were missing.
+func (k *Keyspace) Vacant(key string) (s Slot) {
+	if mortal, ok := k.Backend.(backend.Mortal); ok && k.use == Caching {
+		s.life = mortal.Life(key)
+	}
+	return s
+}
+
+// Found reports whether the key held anything.
+func (s *Slot) Found() bool { return s.found }
+
 func (k *Keyspace) contextFor(ctx context.Context) context.Context {
 	if k.use == Storing {
 		return backend.WithPatience(ctx)

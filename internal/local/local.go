@@ -1,5 +1,5 @@
-// Package local is the tier inside the process: copies of entries, which are
-// served with no request to the backend.
+// Package local keeps values inside the process. A Tier's copies are served with no
+// request to the backend. A Memo's are served once the backend has shown the same entry.
 package local
 
 import (
@@ -78,7 +78,7 @@ func Open(b backend.Backend, config Config) (*Tier, error) {
 		t.copies, err = otter.New(&otter.Options[uint64, *Copy]{
 			MaximumWeight: uint64(min(config.MaxBytes, config.share()*config.Size)),
 			Weigher:       func(_ uint64, c *Copy) uint32 { return c.weight },
-			Executor:      func(upkeep func()) { upkeep() }, // in the caller, and on no goroutine of otter's
+			Executor:      inCaller,
 		})
 		if err != nil {
 			return nil, err
@@ -108,7 +108,8 @@ func (t *Tier) Hear(topics []string) {
 // Forget invalidates a key or a tag in every tier on the backend.
 func (t *Tier) Forget(key string) { t.fence.forget(key) }
 
-func (t *Tier) now() time.Duration { return time.Since(t.fence.origin) }
+// Now is the tier's clock, which works even if it keeps nothing.
+func (t *Tier) Now() time.Duration { return time.Since(t.fence.origin) }
 
 func (c *Copy) invalidated() bool {
 	for _, stripe := range c.stripes {
@@ -119,21 +120,26 @@ func (c *Copy) invalidated() bool {
 	return false
 }
 
-// Get returns key's copy if it is fresh, or nil.
-func (t *Tier) Get(key []byte) *Copy {
-	// Telling otter of a use costs as much as all the rest, and a sample ranks
-	// the keys as well.
-	var c *Copy
-	hash := maphash.Bytes(t.fence.seed, key)
+// inCaller runs otter's upkeep, so that otter starts no goroutine.
+func inCaller(upkeep func()) { upkeep() }
+
+// sampledGet tells otter of only a few uses. Telling costs as much as all the rest,
+// and a sample ranks the keys as well.
+func sampledGet[T any](table *otter.Cache[uint64, *T], hash uint64) *T {
 	if rand.Uint32()%useSample == 0 {
-		c, _ = t.copies.GetIfPresent(hash)
-	} else if quiet, found := t.copies.GetEntryQuietly(hash); found {
-		c = quiet.Value
+		found, _ := table.GetIfPresent(hash)
+		return found
 	}
+	quiet, _ := table.GetEntryQuietly(hash)
+	return quiet.Value
+}
+
+// Get returns key's copy if it is fresh, or nil.
+func (t *Tier) Get(key []byte, now time.Duration) *Copy {
+	c := sampledGet(t.copies, maphash.Bytes(t.fence.seed, key))
 	if c == nil || c.key != string(key) {
 		return nil
 	}
-	now := t.now()
 	if now >= c.freshUntil || t.watcher != nil && !t.fence.vouchesFor(c.clock, now) || c.invalidated() {
 		return nil
 	}
@@ -144,17 +150,17 @@ func (t *Tier) Get(key []byte) *Copy {
 // within its grace, and not known to be invalidated.
 func (t *Tier) LastGood(key string) *Copy {
 	c, found := t.copies.GetIfPresent(maphash.String(t.fence.seed, key))
-	if !found || c.key != key || t.now() >= c.staleUntil || c.invalidated() {
+	if !found || c.key != key || t.Now() >= c.staleUntil || c.invalidated() {
 		return nil
 	}
 	return c
 }
 
 // Pause notes that c's key should not be loaded again for d.
-func (t *Tier) Pause(c *Copy, d time.Duration) { c.pausedUntil.Store(int64(t.now() + d)) }
+func (t *Tier) Pause(c *Copy, d time.Duration) { c.pausedUntil.Store(int64(t.Now() + d)) }
 
 // Paused reports whether a Pause of c still lasts.
-func (t *Tier) Paused(c *Copy) bool { return int64(t.now()) < c.pausedUntil.Load() }
+func (t *Tier) Paused(c *Copy) bool { return int64(t.Now()) < c.pausedUntil.Load() }
 
 // Ticket marks the start of a read from the backend.
 type Ticket struct {
@@ -163,7 +169,7 @@ type Ticket struct {
 }
 
 // Ticket is to be taken before the read whose result is put.
-func (t *Tier) Ticket() Ticket { return Ticket{clock: t.fence.clock.Load(), at: t.now()} }
+func (t *Tier) Ticket() Ticket { return Ticket{clock: t.fence.clock.Load(), at: t.Now()} }
 
 // Source is where a Value came from, and how long it lasts.
 type Source struct {

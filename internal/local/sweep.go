@@ -29,7 +29,7 @@ func (t *Tier) sweep() {
 	for next := never; ; {
 		var expiry <-chan time.Time
 		if next != never {
-			expiry = time.After(max(1, next-t.now()))
+			expiry = time.After(max(1, next-t.Now()))
 		}
 		select {
 		case <-t.stirred:
@@ -47,7 +47,7 @@ func (t *Tier) sweep() {
 
 // freeDead returns when the next of the remaining copies expires.
 func (t *Tier) freeDead() (next time.Duration) {
-	now, next := t.now(), never
+	now, next := t.Now(), never
 	for hash, c := range t.copies.All() {
 		if expires := max(c.freshUntil, c.staleUntil); expires <= now || c.invalidated() {
 			t.copies.Invalidate(hash) // at worst this drops a newer copy

@@ -143,6 +143,6 @@ var guards = []guard{
 		{" && s.began.Load() <= clock", ""},
 	}},
 	{"an invalidated copy is no last good value", "local/local.go", []edit{
-		{"t.now() >= c.staleUntil || c.invalidated()", "t.now() >= c.staleUntil"},
+		{"t.Now() >= c.staleUntil || c.invalidated()", "t.Now() >= c.staleUntil"},
 	}},
 }

@@ -1,0 +1,104 @@
+package aside_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/ttl"
+)
+
+// countingCodec counts its decodings.
+type countingCodec struct{ decoded atomic.Int64 }
+
+func (*countingCodec) Marshal(row string) ([]byte, error) { return []byte(row), nil }
+
+func (c *countingCodec) Unmarshal(data []byte) (string, error) {
+	c.decoded.Add(1)
+	return string(data), nil
+}
+
+func TestAnUnchangedEntryIsDecodedOnceAndAChangedOneAgain(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		db, codec := &database{}, &countingCodec{}
+		reader, writer := newCache(t, s, options{Codec: codec}), newCache(t, s, options{Codec: &countingCodec{}})
+		for i, row := range []string{"first", "second"} {
+			db.set("a", row)
+			check(t, writer.Delete(t.Context(), "a"))
+			db.wantRow(t, writer, "a", row)
+			for range 10 {
+				db.wantRow(t, reader, "a", row)
+			}
+			equal(t, "decodings", codec.decoded.Load(), int64(i+1))
+		}
+	})
+}
+
+func TestTheValueThatALeaseCarriedIsNotTakenForItsResult(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		caches := processes(t, s, 2, options{TTL: ttl.For(time.Minute).WithRefreshAhead(0.9)})
+		db.wantRow(t, caches[0], "a", "a")
+		time.Sleep(30 * time.Second)
+		db.set("a", "new")
+		finish := db.stalled(t, caches[0], "a")
+		db.wantRow(t, caches[1], "a", "a")
+		finish()
+		db.wantRow(t, caches[1], "a", "new")
+	})
+}
+
+// chill reads so many missing keys that c stops looking them up.
+func chill(t *testing.T, db *database, c *cache) {
+	for range 40 {
+		key := fmt.Sprint("cold ", db.queries.Load())
+		db.wantRow(t, c, key, key)
+	}
+}
+
+func TestAColdCacheTakesItsLeaseWithoutALookup(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, b := &database{}, &commandCounter{Backend: s.Open()}
+		c := cacheOn(t, s, b, options{})
+		chill(t, db, c)
+		before := b.commands.Load()
+		db.wantRow(t, c, "a", "a")
+		equal(t, "commands for a miss", b.commands.Load()-before, 2)
+
+		for range 20 {
+			db.wantRow(t, c, "a", "a")
+		}
+		equal(t, "stats", c.Stats(), aside.Stats{Hits: 20, Misses: 41, Loads: 41})
+		before = b.commands.Load()
+		db.wantRow(t, c, "a", "a")
+		equal(t, "commands for a hit, once it is warm", b.commands.Load()-before, 1)
+	})
+}
+
+func TestAColdCacheHeedsHoldsDeletesAndOutages(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		b, fail, _ := s.OpenBreakable()
+		db, c, writer := &database{}, cacheOn(t, s, b, options{}), newCache(t, s, options{})
+		chill(t, db, c)
+		check(t, aside.Write(t.Context(), func(ctx context.Context) error {
+			check(t, writer.Delete(ctx, "held"))
+			equal(t, "cached while held", db.cached(t, c, "held"), false)
+			return nil
+		}))
+
+		chill(t, db, c)
+		finish := db.stalled(t, c, "overtaken")
+		db.set("overtaken", "new")
+		check(t, writer.Delete(t.Context(), "overtaken"))
+		finish()
+		db.wantRow(t, c, "overtaken", "new")
+
+		chill(t, db, c)
+		fail()
+		db.wantRow(t, c, "down", "down")
+	})
+}
