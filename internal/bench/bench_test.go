@@ -13,22 +13,23 @@ import (
 )
 
 // It times nothing: it keeps the contenders and their checks in working order.
-func TestThePeersAnswerRightly(t *testing.T) {
+func TestTheContendersAnswerRightly(t *testing.T) {
 	logging.Disable()
 	logx.Disable()
 	addrs := map[string][]string{"redis": {testserver.Redis8.Start(t).Addr}, "memcached": {testserver.StartMemcached(t).Addr}}
 	for _, r := range rows() {
-		for _, g := range r.groups {
+		for _, g := range append(r.groups, against(0, r.ours...)) {
 			for _, c := range g.rivals {
 				if addrs[r.server] == nil {
 					continue
 				}
 				within(func(owner *scope) {
-					a := &arena{scope: owner, server: r.server, addrs: addrs[r.server], name: testserver.Namespace(), callers: 1, codec: msgpackCodec{}}
+					a := &arena{scope: owner, database: r.database(), server: r.server, addrs: addrs[r.server], name: testserver.Namespace(), callers: 1, codec: msgpackCodec{}}
 					get := c.open(a)
 					first, err := get(t.Context(), 7)
-					loads := a.loads.Load()
-					if second, _ := get(t.Context(), 7); err != nil || first.ID != 7 || second.ID != 7 || a.loads.Load() != loads {
+					verify(7, a.lines, &first, err)
+					loads := a.queries.Load()
+					if second, _ := get(t.Context(), 7); err != nil || first.ID != 7 || second.ID != 7 || a.queries.Load() != loads {
 						t.Errorf("%s: %s: %v, %v, %v", r.name, c.name, first, second, err)
 					}
 				})

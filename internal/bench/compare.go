@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -19,19 +20,26 @@ import (
 	"github.com/bestby-go/bestby/internal/testserver"
 )
 
-// A result is how many times better bestby was than the best rival of a group.
-type result struct {
-	row, rival              string
-	least, median, greatest float64
-}
-
 func compare(s settings) (results []result) {
-	peerCodec, trace := fasterCodec(), readTrace(s.trace)
-	fmt.Println("| Work | bestby | Best rival | Ratio (range) | Target |\n|---|---|---|---|---|")
-	for _, r := range rows() {
-		if s.only.MatchString(r.name) {
-			within(func(owner *scope) { results = append(results, r.report(r.run(owner, s, peerCodec, trace))...) })
+	chosen := slices.DeleteFunc(rows(), func(r row) bool { return !s.only.MatchString(r.name) })
+	trace, peerCodecs := readTrace(s.trace), map[int]aside.Codec[product]{}
+	for _, r := range chosen {
+		if lines := r.lineCount(); peerCodecs[lines] == nil {
+			peerCodecs[lines] = fasterCodec(lines)
 		}
+	}
+	fmt.Println("| Work | bestby | Best rival | Ratio (range) | Target |\n|---|---|---|---|---|")
+	for _, r := range chosen {
+		r.ours = matching(r.ours, s.ours)
+		if len(r.ours) == 0 {
+			continue
+		}
+		within(func(owner *scope) {
+			samples := r.run(owner, s, peerCodecs[r.lineCount()], trace)
+			for _, ours := range r.ours {
+				results = append(results, r.report(ours.name, samples)...)
+			}
+		})
 	}
 	if s.only.MatchString("Footprint") {
 		within(func(owner *scope) { footprint(owner, s) })
@@ -52,18 +60,33 @@ func startServer(owner *scope, kind string) []string {
 	return []string{testserver.Redis8.Start(owner).Addr}
 }
 
+func matching(all []contender, pattern *regexp.Regexp) []contender {
+	return slices.DeleteFunc(slices.Clone(all), func(c contender) bool { return !pattern.MatchString(c.name) })
+}
+
+func (r row) lineCount() int { return cmp.Or(r.lines, usualLines) }
+
+func (r row) keyCount() int64 { return cmp.Or(r.keys, keyCount) }
+
+func (r row) database() database {
+	var connections chan struct{}
+	if r.connections > 0 {
+		connections = make(chan struct{}, r.connections)
+	}
+	return database{lines: r.lineCount(), queryTime: r.queryTime, connections: connections}
+}
+
 func (r row) run(owner *scope, s settings, peerCodec aside.Codec[product], trace []int64) map[string][]sample {
 	addrs := startServer(owner, r.server)
-	if r.work == latency {
+	if r.network > 0 {
 		relay := testserver.NewRelay(owner, addrs[0])
-		relay.Delay(time.Millisecond)
+		relay.Delay(r.network)
 		addrs = []string{relay.Addr}
 	}
-	contenders := []contender{r.ours}
+	contenders := slices.Clone(r.ours)
 	for _, g := range r.groups {
-		contenders = append(contenders, g.rivals...)
+		contenders = append(contenders, matching(g.rivals, s.who)...)
 	}
-	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return c.name != r.ours.name && !s.who.MatchString(c.name) })
 
 	samples := map[string][]sample{}
 	for round := range s.rounds {
@@ -71,10 +94,11 @@ func (r row) run(owner *scope, s settings, peerCodec aside.Codec[product], trace
 			// Each turn has new clients, so that nobody pays for another's idle memory.
 			within(func(turn *scope) {
 				n := (i + round) % len(contenders)
-				c, a := contenders[n], &arena{scope: turn, server: r.server, addrs: addrs, name: fmt.Sprint("c", n), callers: r.callers, codec: peerCodec}
+				c, a := contenders[n], &arena{scope: turn, database: r.database(), server: r.server, addrs: addrs, name: fmt.Sprint("c", n), callers: r.callers, codec: peerCodec}
 				if r.work == misses || r.work == coldStart {
 					a.name += fmt.Sprint("r", round)
 				}
+				a.filled = round > 0
 				samples[c.name] = append(samples[c.name], r.turn(a, c, s.turn, trace))
 			})
 		}
@@ -86,37 +110,48 @@ func (r row) turn(a *arena, c contender, length time.Duration, trace []int64) (s
 	instances := []getter{c.open(a)}
 	read := func(c *caller, instance int, id int64) {
 		p, err := instances[instance](c.ctx, id)
-		verify(id, &p, err)
+		verify(id, a.lines, &p, err)
 	}
 	var next atomic.Int64
-	inOrder := func(n int, f func(*caller, int64)) func(*caller) {
+	inOrder := func(n int64, f func(*caller, int64)) func(*caller) {
+		next.Store(0)
 		return func(c *caller) {
-			if i := next.Add(1) - 1; i < int64(n) {
+			if i := next.Add(1) - 1; i < n {
 				f(c, i)
 			} else {
 				c.finished = true
 			}
 		}
 	}
-	op := func(c *caller) { read(c, 0, c.random.Int64N(keyCount)) }
+	keys := r.keyCount()
+	op := func(c *caller) { read(c, 0, c.random.Int64N(keys)) }
 
 	switch r.work {
 	case coldStart:
-		a.queryTime, instances = time.Millisecond, append(instances, c.open(a), c.open(a), c.open(a))
-		s = measure(r.callers, time.Hour, inOrder(len(trace), func(c *caller, i int64) { read(c, int(i%4), trace[i]) }))
-		s.loads = a.loads.Load()
+		instances = append(instances, c.open(a), c.open(a), c.open(a))
+		s = measure(r.callers, time.Hour, inOrder(int64(len(trace)), func(c *caller, i int64) { read(c, int(i%4), trace[i]) }))
+		s.queries = a.queries.Load()
 		return s
 	case misses:
 		op = func(c *caller) { read(c, 0, next.Add(1)) }
 	default:
 		time.Sleep(10 * time.Millisecond) // for subscriptions to stand
-		// Twice, since a client-side cache keeps what it reads and not what it loads.
-		measure(max(16, r.callers), time.Hour, inOrder(2*keyCount, func(c *caller, i int64) { read(c, 0, i%keyCount) }))
+		readFirst := func(n int64) {
+			measure(max(64, r.callers), time.Hour, inOrder(n, func(c *caller, id int64) { read(c, 0, id) }))
+		}
+		if !a.filled {
+			readFirst(keys)
+		}
+		// A client-side cache keeps what it reads, and not what it loads. Each turn's is new.
+		readFirst(min(keys, warmKeys))
+		if keys <= warmKeys && a.filled {
+			readFirst(keys) // as often as in the first round
+		}
 	}
 	measure(r.callers, length/8, op) // opens connections
-	if before := a.loads.Load(); r.work != misses {
+	if before := a.queries.Load(); r.work != misses {
 		defer func() {
-			if loads := a.loads.Load() - before; loads > 0 {
+			if loads := a.queries.Load() - before; loads > 0 {
 				check(fmt.Errorf("%s: %s loaded %d times", r.name, c.name, loads))
 			}
 		}()
@@ -125,49 +160,6 @@ func (r row) turn(a *arena, c contender, length time.Duration, trace []int64) (s
 		return measure(r.callers, 2*length, func(c *caller) { c.timed(op) })
 	}
 	return measure(r.callers, length, op)
-}
-
-func (r row) report(samples map[string][]sample) (results []result) {
-	score := func(name string, round int) float64 {
-		if r.work == latency {
-			return 1 / samples[name][round].p99.Seconds()
-		}
-		return samples[name][round].rate
-	}
-	median := func(name string) float64 {
-		if samples[name] == nil {
-			return 0
-		}
-		_, m, _ := spread(len(samples[name]), func(round int) float64 { return score(name, round) })
-		return m
-	}
-	describe := func(name string) string {
-		switch r.work {
-		case latency:
-			return fmt.Sprintf("%.1f ms", 1000/median(name))
-		case coldStart:
-			return fmt.Sprintf("%.0fk/s, %d loads", median(name)/1000, samples[name][0].loads)
-		}
-		return fmt.Sprintf("%.1fk/s", median(name)/1000)
-	}
-	for _, g := range r.groups {
-		rival := slices.MaxFunc(g.rivals, func(a, b contender) int { return cmp.Compare(median(a.name), median(b.name)) }).name
-		if samples[rival] == nil {
-			continue
-		}
-		res := result{row: r.name, rival: rival}
-		res.least, res.median, res.greatest = spread(len(samples[rival]), func(round int) float64 { return score(r.ours.name, round) / score(rival, round) })
-		target := ""
-		if g.target > 0 {
-			target = fmt.Sprintf("%.2g×%s", g.target, map[bool]string{true: ", missed"}[res.median < g.target])
-		}
-		fmt.Printf("| %s | %s | %s, %s | **%.2f×** (%.2f–%.2f) | %s |\n", r.name, describe(r.ours.name), rival, describe(rival), res.median, res.least, res.greatest, target)
-		results = append(results, res)
-	}
-	if results == nil {
-		fmt.Printf("| %s | %s | | | |\n", r.name, describe(r.ours.name))
-	}
-	return results
 }
 
 func readTrace(path string) (ids []int64) {
@@ -186,12 +178,12 @@ func readTrace(path string) (ids []int64) {
 // footprint prints what a hit allocates, and what an entry takes.
 func footprint(owner *scope, s settings) {
 	cbor := must(codec.NewCBOR[product](must(codec.New(reflect.TypeFor[product](), true))))
-	payload := must(cbor.Marshal(productOf(1)))
+	payload := must(cbor.Marshal(productOf(1, usualLines)))
 	decoding := measure(1, s.turn/8, func(*caller) { must(cbor.Unmarshal(payload)) }).allocations
 	fmt.Println()
 	for _, server := range []string{"redis", "memcached"} {
-		a := &arena{scope: owner, server: server, addrs: startServer(owner, server), name: "c"}
-		hit := row{work: hits, callers: 64}.turn(a, bestby(0), s.turn, nil)
+		a := &arena{scope: owner, database: database{lines: usualLines}, server: server, addrs: startServer(owner, server), name: "c"}
+		hit := row{work: hits, callers: 64}.turn(a, bestbyGet(0), s.turn, nil)
 		stored := make([]backend.Result, 1)
 		a.backend().Get(context.Background(), []string{"bb:c:1"}, stored)
 		fmt.Printf("On %s, a hit under load makes %.1f allocations beyond the %.0f of decoding, and an entry is %d bytes longer than its %d-byte payload.\n",

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -32,25 +31,18 @@ const lifetime = time.Hour
 // An arena is one contender's place in a row.
 type arena struct {
 	*scope
+	database
 	server  string // redis, cluster, memcached or memory
 	addrs   []string
 	name    string // of its keys
+	filled  bool   // whether an earlier turn has stored its keys
 	callers int
 	codec   aside.Codec[product]
 
 	sharedBackend backend.Backend // if set, its Caches use this one
-
-	queryTime time.Duration
-	loads     atomic.Int64
 }
 
 func (a *arena) key(id int64) string { return a.name + ":" + strconv.FormatInt(id, 10) }
-
-func (a *arena) load(_ context.Context, id int64) (product, error) {
-	a.loads.Add(1)
-	time.Sleep(a.queryTime)
-	return productOf(id), nil
-}
 
 // redis returns a client with a connection for each caller, as suits the peers.
 func (a *arena) redis() redis.UniversalClient {
@@ -82,13 +74,6 @@ type getter func(ctx context.Context, id int64) (product, error)
 type contender struct {
 	name string
 	open func(*arena) getter
-}
-
-func bestby(localSize int) contender {
-	return contender{"bestby", func(a *arena) getter {
-		c, load := newCache(a, aside.CacheOptions[int64, product]{Local: aside.LocalOptions{Size: localSize}}), a.load
-		return func(ctx context.Context, id int64) (product, error) { return c.Get(ctx, id, load) }
-	}}
 }
 
 func goRedisCache() contender {
@@ -220,20 +205,6 @@ func plainMemcached() contender {
 	}}
 }
 
-func bestbySessions() contender {
-	return contender{"bestby", func(a *arena) getter {
-		s := must(aside.NewStore(a.backend(), aside.StoreOptions[string, product]{Name: a.name, TTL: ttl.Session()}))
-		return func(ctx context.Context, id int64) (product, error) {
-			p, err := s.Get(ctx, a.key(id))
-			if errors.Is(err, aside.ErrNotFound) {
-				p = must(a.load(ctx, id))
-				err = s.Set(ctx, a.key(id), p)
-			}
-			return p, err
-		}
-	}}
-}
-
 func getEx() contender {
 	return contender{"go-redis GETEX", func(a *arena) getter {
 		client := a.redis()
@@ -252,23 +223,6 @@ func batchFrom(id int64) []int64 {
 	return ids
 }
 
-func bestbyBatch() contender {
-	return contender{"bestby", func(a *arena) getter {
-		c := newCache(a, aside.CacheOptions[int64, product]{})
-		return func(ctx context.Context, id int64) (product, error) {
-			ids := batchFrom(id)
-			found, err := c.GetMany(ctx, ids, func(ctx context.Context, ids []int64) (map[int64]product, error) {
-				rows := map[int64]product{}
-				for _, id := range ids {
-					rows[id] = must(a.load(ctx, id))
-				}
-				return rows, nil
-			})
-			return verified(ids, found), err
-		}
-	}}
-}
-
 func mget() contender {
 	return contender{"go-redis MGET", func(a *arena) getter {
 		client := a.redis()
@@ -285,15 +239,15 @@ func mget() contender {
 					found[ids[i]] = must(single(ctx, ids[i]))
 				}
 			}
-			return verified(ids, found), nil
+			return a.verified(ids, found), nil
 		}
 	}}
 }
 
-func verified(ids []int64, found map[int64]product) product {
+func (a *arena) verified(ids []int64, found map[int64]product) product {
 	for _, id := range ids {
 		p := found[id]
-		verify(id, &p, nil)
+		verify(id, a.lines, &p, nil)
 	}
 	return found[ids[0]]
 }

@@ -24,20 +24,23 @@ type settings struct {
 	trace  string
 	only   *regexp.Regexp
 	who    *regexp.Regexp
+	ours   *regexp.Regexp
 }
 
 func main() {
 	var s settings
-	flag.IntVar(&s.rounds, "rounds", 7, "how many turns each contender gets")
-	flag.DurationVar(&s.turn, "turn", 400*time.Millisecond, "the length of a turn")
+	flag.IntVar(&s.rounds, "rounds", 3, "how many turns each contender gets")
+	flag.DurationVar(&s.turn, "turn", 200*time.Millisecond, "the length of a turn")
 	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start; the default is made up")
 	only := flag.String("only", "", "run the rows that match this `regexp`")
 	who := flag.String("who", "", "run the rivals, or with -wide the backends, that match this `regexp`")
+	ours := flag.String("ours", "", "time the methods of bestby that match this `regexp`")
 	wide := flag.Bool("wide", false, "time every operation of bestby, in place of the comparison")
 	chart := flag.String("chart", "", "draw the ratios in this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	s.only, s.who = must(regexp.Compile(*only)), must(regexp.Compile(*who))
+	s.ours = must(regexp.Compile(*ours))
 	logging.Disable()
 	logx.Disable()
 	if *profile != "" {

@@ -28,7 +28,7 @@ func (c *caller) timed(op func(*caller)) {
 type sample struct {
 	rate, allocations float64
 	p99               time.Duration
-	loads             int64
+	queries           int64
 }
 
 // measure repeats op, at least once, until turn has passed or op has finished.

@@ -11,7 +11,7 @@ import (
 	"github.com/bestby-go/bestby/internal/codec"
 )
 
-// product takes about 250 bytes when encoded.
+// A product has a slice, as most rows do, so a plain assignment does not copy it.
 type product struct {
 	ID          int64
 	SKU         string
@@ -22,18 +22,44 @@ type product struct {
 	Stock       int32
 	Active      bool
 	Updated     time.Time
+	Lines       []line
 }
 
-func productOf(id int64) product {
-	return product{
-		ID: id, SKU: "SKU-0000-0000", Name: "Stoneware teapot, 1.2 litres", Category: "kitchen",
-		Description: "Glazed by hand, with a steel strainer and a lid that stays on while you pour.",
-		Cents:       id*7 + 1999, Stock: 40, Active: true, Updated: time.Unix(1_900_000_000, 0).UTC(),
+type line struct {
+	Part  string
+	Count int32
+	Cents int64
+}
+
+const (
+	description = "Glazed by hand, with a steel strainer and a lid that stays on while you pour."
+	updated     = 1_900_000_000
+)
+
+func centsOf(id int64) int64 { return id*7 + 1999 }
+
+var parts = [...]string{"pot", "lid", "steel strainer", "gift box", "care leaflet"}
+
+func lineOf(id int64, n int) line {
+	return line{Part: parts[n%len(parts)], Count: int32(n%9 + 1), Cents: id + int64(n)*37}
+}
+
+func productOf(id int64, lines int) product {
+	p := product{
+		ID: id, SKU: "SKU-0000-0000", Name: "Stoneware teapot, 1.2 litres", Category: "kitchen", Description: description,
+		Cents: centsOf(id), Stock: 40, Active: true, Updated: time.Unix(updated, 0).UTC(), Lines: make([]line, lines),
 	}
+	for n := range p.Lines {
+		p.Lines[n] = lineOf(id, n)
+	}
+	return p
 }
 
-func verify(id int64, got *product, err error) {
-	if want := productOf(id); err != nil || got.ID != id || got.Cents != want.Cents || got.Description != want.Description || !got.Updated.Equal(want.Updated) {
+// verify allocates nothing, since its cost is in every contender's time.
+func verify(id int64, lines int, got *product, err error) {
+	rightFields := got.ID == id && got.Cents == centsOf(id) && got.Description == description && got.Updated.Unix() == updated
+	rightLines := len(got.Lines) == lines && got.Lines[lines-1] == lineOf(id, lines-1)
+	if err != nil || !rightFields || !rightLines {
 		check(fmt.Errorf("a wrong answer for %d: %+v, %w", id, *got, err))
 	}
 }
@@ -48,15 +74,15 @@ func (msgpackCodec) Unmarshal(data []byte) (p product, err error) {
 }
 
 // fasterCodec is what the peers are given. bestby keeps its default.
-func fasterCodec() aside.Codec[product] {
+func fasterCodec(lines int) aside.Codec[product] {
 	codecs := []aside.Codec[product]{msgpackCodec{}, must(codec.NewCBOR[product](must(codec.New(reflect.TypeFor[product](), true))))}
 	var rates [2]float64
 	for i := range 6 {
 		c := codecs[i%2]
-		data := must(c.Marshal(productOf(1)))
+		data := must(c.Marshal(productOf(1, lines)))
 		rates[i%2] = max(rates[i%2], measure(1, 50*time.Millisecond, func(*caller) { must(c.Unmarshal(data)) }).rate)
 	}
-	fmt.Printf("Decoding takes %.0f ns with msgpack and %.0f ns with CBOR.\n\n", 1e9/rates[0], 1e9/rates[1])
+	fmt.Printf("Decoding a row of %d lines takes %.0f ns with msgpack and %.0f ns with CBOR.\n\n", lines, 1e9/rates[0], 1e9/rates[1])
 	if rates[0] > rates[1] {
 		return codecs[0]
 	}
