@@ -96,7 +96,13 @@ func (c *Cache[K, V]) open(a *cache.Answer) (value V, err error) {
 // values implements [cache.Values].
 type values[K comparable, V any] struct{ cache *Cache[K, V] }
 
-func (v values[K, V]) Encode(value any) ([]byte, error) { return v.cache.typed.encode(*value.(*V)) }
+func (v values[K, V]) Encode(value any) (payload []byte, decoded any, err error) {
+	if v.cache.options.Codec == nil {
+		return v.cache.typed.plan.Snapshot(value)
+	}
+	payload, err = v.cache.typed.encode(*value.(*V))
+	return payload, nil, err
+}
 
 func (v values[K, V]) Decode(payload []byte) (any, error) {
 	value, err := v.cache.typed.decode(payload)

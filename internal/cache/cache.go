@@ -34,7 +34,8 @@ const (
 
 // Values is what needs the Cache's types. A key is a K, and a value a *V.
 type Values interface {
-	Encode(value any) ([]byte, error)
+	// Encode may also return what Decode would make of the payload.
+	Encode(value any) (payload []byte, decoded any, err error)
 	Decode(payload []byte) (value any, err error)
 
 	// Policy returns the lifetime of a value, which may be invalid.

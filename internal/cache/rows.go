@@ -79,7 +79,7 @@ func (c *Cache) callLoader(ctx context.Context, j *job, flights []*keyFlight) ([
 // returns just what a hit will.
 func (c *Cache) prepare(key, value any) loaded {
 	l := loaded{policy: c.config.Values.Policy(key, value), tags: c.config.Values.TagsFor(key, value)}
-	l.answer.payload, l.answer.Err = c.config.Values.Encode(value)
+	l.answer.payload, l.answer.Value, l.answer.Err = c.config.Values.Encode(value)
 	if !c.decode(&l.answer) {
 		c.report.Count(report.Unstorable, 1)
 		c.report.Warn("a value is returned uncached", l.answer.Err)

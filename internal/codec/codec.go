@@ -26,6 +26,9 @@ const (
 	// times. An entry could not hold the result anyway.
 	maxSteps = 32 << 20
 
+	// maxPooled keeps the buffer of a rare huge value out of the pool.
+	maxPooled = 64 << 10
+
 	// Marker starts each payload. It cannot start CBOR, so a payload without it is
 	// from version 0.1, which gave the library the user's type itself.
 	Marker = 0xff
@@ -87,12 +90,37 @@ func newModes() (m modes, err error) {
 }
 
 // Marshal encodes what pointer points to as CBOR. The plan must have passed Check.
-func (p *Plan) Marshal(pointer any) (data []byte, err error) {
-	defer p.explain(&err)
+func (p *Plan) Marshal(pointer any) ([]byte, error) {
 	t := trip{plan: p}
-	buffer := bytes.NewBuffer(append(make([]byte, 0, 256), Marker))
-	err = t.encode(p.root, reflect.ValueOf(pointer).Elem(), buffer)
-	return buffer.Bytes(), err
+	return t.marshal(pointer)
+}
+
+// Snapshot is Marshal that also returns what Unmarshal would make of the bytes, if a
+// copy is just that. Else twin is nil.
+func (p *Plan) Snapshot(pointer any) (data []byte, twin any, err error) {
+	t := trip{plan: p}
+	if data, err = t.marshal(pointer); err != nil || t.altered || !p.Copyable() {
+		return data, nil, err
+	}
+	twin = addressable(reflect.ValueOf(pointer).Elem()).Interface()
+	p.Detach(twin, pointer)
+	return data, twin, nil
+}
+
+func (t *trip) marshal(pointer any) (data []byte, err error) {
+	defer t.plan.explain(&err)
+	buffer, reused := t.plan.buffers.Get().(*bytes.Buffer)
+	if !reused {
+		buffer = &bytes.Buffer{}
+	}
+	buffer.Reset()
+	buffer.WriteByte(Marker)
+	err = t.encode(t.plan.root, reflect.ValueOf(pointer).Elem(), buffer)
+	if buffer.Cap() > maxPooled {
+		return buffer.Bytes(), err
+	}
+	defer t.plan.buffers.Put(buffer)
+	return bytes.Clone(buffer.Bytes()), err
 }
 
 // Unmarshal decodes CBOR into the zero value that pointer points to.

@@ -164,3 +164,23 @@ func TestATimeInAnUnexportedFieldIsReadRight(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotIsWhatDecodingGivesOrNothing(t *testing.T) {
+	type row struct {
+		At   time.Time
+		List []int
+	}
+	type partial struct {
+		Cached int `cbor:"-"`
+	}
+	want := row{At: time.Unix(1, 2), List: []int{3}}
+	_, twin, _ := planOf[row]().Snapshot(&want)
+	if got, _ := twin.(*row); got == nil || !reflect.DeepEqual(*got, want) || &got.List[0] == &want.List[0] {
+		t.Errorf("got %v, want a copy of %v", twin, want)
+	}
+	_, monotonic, _ := planOf[row]().Snapshot(&row{At: time.Now()})
+	_, skipping, _ := planOf[[]partial]().Snapshot(&[]partial{{1}})
+	if monotonic != nil || skipping != nil {
+		t.Errorf("got %v and %v, which decoding would not give", monotonic, skipping)
+	}
+}

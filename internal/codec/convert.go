@@ -10,6 +10,10 @@ import (
 type trip struct {
 	plan         *Plan
 	depth, steps int
+
+	// altered is set if the value may come back other than a copy would: without a
+	// skipped field or a time's monotonic reading, or through its own methods.
+	altered bool
 }
 
 // enter is paired with leave.
@@ -69,8 +73,11 @@ func (t *trip) pack(n *node, v, w reflect.Value) error {
 	case asComplex:
 		*at[[2]float64](w) = [2]float64{real(v.Complex()), imag(v.Complex())}
 	case asTime:
-		return t.plan.packTime(timeOf(v), at[wireTime](w))
+		moment := timeOf(v)
+		t.altered = t.altered || moment != moment.Round(0) //nolint:staticcheck // Equal ignores the reading
+		return t.plan.packTime(moment, at[wireTime](w))
 	case byMethods:
+		t.altered = true
 		return t.plan.packMarshalled(n, v, at[wireMarshalled](w))
 	case asDynamic:
 		packed, err := t.packDynamic(v.Interface())
@@ -82,7 +89,9 @@ func (t *trip) pack(n *node, v, w reflect.Value) error {
 		w.SetBytes(inner.Bytes())
 		return err
 	case asStruct:
-		for i, c := range n.columns {
+		t.altered = t.altered || n.skips
+		for i := range n.columns {
+			c := &n.columns[i]
 			if err := t.pack(c.node, v.FieldByIndex(c.index), w.Field(i)); err != nil {
 				return within(c.path, err)
 			}

@@ -38,6 +38,7 @@ type node struct {
 
 	sound    bool         // nothing within it rules out storing it
 	wire     reflect.Type // if it is sound
+	skips    bool         // it is a struct that leaves out a field, or embeds one that does
 	flat     bool         // assignment copies it
 	copyable bool         // Detach does
 	spares   sync.Pool    // zeroed pointers to wire
@@ -64,10 +65,11 @@ type field struct {
 
 // Plan is what is known of a value type.
 type Plan struct {
-	root  *node
-	name  string
-	modes modes
-	zones sync.Map // *time.Location by name
+	root    *node
+	name    string
+	modes   modes
+	buffers sync.Pool
+	zones   sync.Map // *time.Location by name
 
 	// learns is set if any type may be stored inside an any. Another process can
 	// read it only once it has met that type itself, which will do for a cache.
@@ -165,6 +167,7 @@ func (n *node) planStruct(part func(reflect.Type) *node) {
 		}
 		n.fields = append(n.fields, f)
 		n.sound = n.sound && (f.role == skipped || f.role == stored && f.node.sound)
+		n.skips = n.skips || f.role == skipped || f.Anonymous && f.node.skips
 		n.flat = n.flat && f.node.flat
 		n.copyable = n.copyable && (f.node.flat || f.node.copyable && f.IsExported())
 	}
