@@ -40,7 +40,7 @@ func TestTheContendersAnswerRightly(t *testing.T) {
 
 func TestEveryWideOperationRunsAndTheChartIsWellFormed(t *testing.T) {
 	for _, w := range wideCases() {
-		if regexp.MustCompile(`^(16 B|batch of 1)$`).MatchString(w.name) {
+		if regexp.MustCompile(`^(16 B|16 B, TagsFor|16 B, 20 dependencies|batch of 1)$`).MatchString(w.name) {
 			within(func(owner *scope) {
 				if s := w.run(&arena{scope: owner, server: "memory", name: "wide"}, time.Millisecond); s.rate <= 0 {
 					t.Errorf("%s: %+v", w.operation, s)
