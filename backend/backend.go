@@ -75,6 +75,10 @@ type Op struct {
 	If    Condition
 	Match []byte
 
+	// WillReplace is a hint on an [IfAbsent] write: an [IfHead] op on this value is
+	// about to follow, and the backend may prepare for it. It changes no outcome.
+	WillReplace bool
+
 	// Topic, if set, announces Key to the watchers of that topic once the op
 	// is applied. A backend that is no [Watcher] ignores it.
 	Topic string

@@ -20,6 +20,7 @@ const (
 	applyScript form = iota // does everything; the others are quicker
 	swapScript
 	plainSet
+	tellingAdd // SET NX GET, which tells a conflict from a key of another type; since Redis 7
 	plainDelete
 
 	scriptCount = swapScript + 1
@@ -44,8 +45,10 @@ func quickestForm(op *backend.Op) form {
 		return plainDelete
 	case op.Delete:
 		return applyScript
-	case op.If == backend.Always, op.If == backend.IfAbsent:
+	case op.If == backend.Always:
 		return plainSet
+	case op.If == backend.IfAbsent:
+		return tellingAdd
 	case op.If == backend.IfHead && len(op.Match) > 0 && op.TTL > 0:
 		return swapScript
 	default:
@@ -61,13 +64,16 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 	switch f {
 	case plainDelete:
 		return []any{"del", key}
-	case plainSet:
-		args := append(make([]any, 0, 6), "set", key, op.Value)
+	case plainSet, tellingAdd:
+		args := append(make([]any, 0, 7), "set", key, op.Value)
 		if op.TTL > 0 {
 			args = append(args, "px", milliseconds(op.TTL))
 		}
 		if op.If == backend.IfAbsent {
 			args = append(args, "nx")
+		}
+		if f == tellingAdd {
+			args = append(args, "get")
 		}
 		return args
 	}
@@ -99,6 +105,10 @@ func (f form) outcome(cmd *redis.Cmd) error {
 	switch {
 	case err == nil && reply == nil:
 		return errors.New("goredis: a write got no reply")
+	case f == tellingAdd && errors.Is(err, redis.Nil): // there was no old value
+		return nil
+	case err == nil && f == tellingAdd:
+		return backend.ErrConflict
 	case err == nil && f.isScript() && reply == int64(0):
 		return backend.ErrConflict
 	case err == nil:

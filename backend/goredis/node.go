@@ -22,9 +22,10 @@ type node struct {
 	inCluster bool // as a replica it redirects, so its connections can stay
 	readOnly  bool // its connections are in READONLY mode
 
-	refusesMGET atomic.Bool
-	hasScript   [scriptCount]atomic.Bool
-	scratch     sync.Pool
+	refusesMGET  atomic.Bool
+	refusesNXGET atomic.Bool
+	hasScript    [scriptCount]atomic.Bool
+	scratch      sync.Pool
 }
 
 func (b *Backend) newNode(client *redis.Client) *node {
@@ -32,7 +33,11 @@ func (b *Backend) newNode(client *redis.Client) *node {
 	// some time after the callers have. It is made at first use, so that it has the
 	// hooks that the application adds while it starts.
 	n := &node{client: client}
-	n.bounded = sync.OnceValue(func() *redis.Client { return client.WithTimeout(max(time.Second, 4*b.Timeout())) })
+	n.bounded = sync.OnceValue(func() *redis.Client {
+		view := client.WithTimeout(max(time.Second, 4*b.Timeout()))
+		view.Options().ContextTimeoutEnabled = true // for lone reads; the view has options of its own
+		return view
+	})
 	n.lives.warn = func(cause error) {
 		b.warnedOfLives.Do(func() {
 			b.settings.logger.Warn("bestby: Redis does not tell of restarts and failovers, so deleted entries can return after one",

@@ -29,6 +29,9 @@ func (n *node) write(ctx context.Context, ops []backend.Op, errs []error) {
 }
 
 func (n *node) newAttempt(index int, f form) attempt {
+	if f == tellingAdd && n.refusesNXGET.Load() {
+		f = plainSet
+	}
 	return attempt{index: index, form: f, withSource: f.isScript() && !n.hasScript[f].Load()}
 }
 
@@ -53,6 +56,9 @@ func (n *node) try(ctx context.Context, attempts []attempt, ops []backend.Op, er
 		case err == nil:
 		case a.form.leavesOpen(err):
 			next = append(next, n.newAttempt(a.index, applyScript))
+		case a.form == tellingAdd && says(err, "syntax error"):
+			n.refusesNXGET.Store(true)
+			next = append(next, n.newAttempt(a.index, plainSet))
 		case a.form.isScript() && !a.withSource && says(err, "NOSCRIPT "):
 			n.hasScript[a.form].Store(false)
 			next = append(next, attempt{index: a.index, form: a.form, withSource: true})

@@ -24,18 +24,19 @@ type dialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 
 // reopenIdleConnections makes the client replace a connection that the server has
 // closed, before it sends a write. Afterwards would be too late: EOF does not say
-// whether the write was applied.
-func reopenIdleConnections(client *memcache.Client) {
+// whether the write was applied. It reports false if another backend has done so.
+func reopenIdleConnections(client *memcache.Client) (isFirst bool) {
 	dial := client.DialContext
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
 	wrapped := redialer{dial}.open
 	if reflect.ValueOf(dial).Pointer() == reflect.ValueOf(wrapped).Pointer() {
-		return // another backend has this client, and may be using it
+		return false // another backend has this client, and may be using it
 	}
 	client.DialContext = wrapped
 	_ = client.Close() // drops only the idle connections, which lack the check
+	return true
 }
 
 type redialer struct{ dial dialFunc }

@@ -29,7 +29,10 @@ const (
 )
 
 // Backend implements [backend.Backend].
-type Backend struct{ *mux }
+type Backend struct {
+	*mux
+	loneServers []*loneServer
+}
 
 type mux = coalesce.Mux
 
@@ -58,7 +61,8 @@ func WithSelector(selector memcache.ServerSelector) Option {
 // It does no I/O, and so succeeds while the servers are down.
 //
 // The backend uses up to client.MaxIdleConns connections to a server, but no fewer
-// than 3 and no more than 64. New sets an unset MaxIdleConns to 8, and an unset
+// than 3 and no more than 64, and one of its own for reads that come alone.
+// New sets an unset MaxIdleConns to 8, and an unset
 // client.Timeout to 3 s or that of [WithTimeout], whichever is longer. It also wraps
 // client.DialContext, to replace connections that the server closed as idle. So call
 // New before other goroutines use the client.
@@ -86,16 +90,29 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	if client.Timeout == 0 {
 		client.Timeout = max(defaultClientTimeout, s.timeout)
 	}
-	reopenIdleConnections(client)
+	readsAlone := reopenIdleConnections(client) && canCopy(client)
 
 	connections := min(max(client.MaxIdleConns, minConnections), maxConnections)
 	limits := coalesce.Limits{ReadLanes: min(connections/2, coalesce.ReadLanes), WriteLanes: connections, WriteBatch: 1}
+	b := &Backend{mux: m}
 	for i, name := range names {
-		shards[i] = coalesce.NewShard(m, name, server{client: client, budget: newBudget(connections), reads: m}, limits)
+		plain := server{client: client, budget: newBudget(connections), reads: m, early: &earlyReads{}}
+		var served coalesce.Server = plain
+		if readsAlone {
+			lone := newLoneServer(plain)
+			served, b.loneServers = lone, append(b.loneServers, lone)
+		}
+		shards[i] = coalesce.NewShard(m, name, served, limits)
 	}
-	return &Backend{m}, nil
+	return b, nil
 }
 
 // Close fails the requests that are waiting, and stops the backend's goroutines.
 // The client stays open.
-func (b *Backend) Close() error { return b.mux.Close() }
+func (b *Backend) Close() error {
+	err := b.mux.Close()
+	for _, lone := range b.loneServers {
+		lone.close()
+	}
+	return err
+}

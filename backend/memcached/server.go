@@ -14,6 +14,7 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
 const (
@@ -35,7 +36,8 @@ var errOldCAS = errors.New("memcached: the CAS id is too old to trust")
 type server struct {
 	client *memcache.Client
 	budget budget
-	reads  backend.Backend // to batch the reads that writes need
+	reads  *coalesce.Mux // to batch the reads that writes need
+	early  *earlyReads
 }
 
 func (s server) Read(ctx context.Context, keys []string, results []backend.Result) {
@@ -108,20 +110,43 @@ func (s server) apply(ctx context.Context, op *backend.Op) error {
 		item.Value, item.Expiration = op.Value, expiration(op.TTL, time.Now())
 	}
 	if op.If == backend.IfAbsent && !op.Delete {
-		if err := s.call(ctx, func() error { return s.client.Add(item) }); !errors.Is(err, memcache.ErrNotStored) {
-			return err
-		}
-		return backend.ErrConflict
+		return s.add(ctx, op, item)
 	}
 	return s.readThenWrite(ctx, op, item)
+}
+
+// add gets no CAS id from the server. If one will be needed, it is read while the caller works.
+func (s server) add(ctx context.Context, op *backend.Op, item *memcache.Item) error {
+	err := s.call(ctx, func() error { return s.client.Add(item) })
+	if errors.Is(err, memcache.ErrNotStored) {
+		return backend.ErrConflict
+	}
+	if err == nil && op.WillReplace {
+		asked := time.Now()
+		if reply, err := coalesce.StartRead(s.reads, op.Key); err == nil {
+			s.early.put(op.Key, earlyRead{asked: asked, reply: reply})
+		}
+	}
+	return err
+}
+
+// stored returns what op would replace, and when that was asked. An early read serves
+// only if it leads to a cas, by which the server checks that it still holds.
+func (s server) stored(ctx context.Context, op *backend.Op) (backend.Result, time.Time) {
+	if early, found := s.early.take(op.Key, time.Now()); found && op.If == backend.IfHead {
+		if result := early.reply.Wait(ctx); result.Err == nil && op.Allows(result.Value, result.Found) {
+			return result, early.asked
+		}
+	}
+	asked := time.Now()
+	return s.readForWrite(ctx, op.Key), asked
 }
 
 // readThenWrite tries again only when it is certain that nothing was written.
 func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcache.Item) error {
 	maxAge := max(casLifetime, s.reads.Timeout())
 	for {
-		asked := time.Now()
-		stored := s.readForWrite(ctx, op.Key)
+		stored, asked := s.stored(ctx, op)
 
 		var write func(*memcache.Item) error
 		switch {

@@ -40,13 +40,17 @@ func (l *largeKeys) size(key string) int {
 
 func (l *largeKeys) learn(keys []string, results []backend.Result) {
 	for i, key := range keys {
-		if size := len(results[i].Value); size >= largeValue {
-			slot, mark := l.slot(key)
-			slot.Store(mark | uint64(size))
-			l.any.Store(true)
-		} else if l.size(key) > 0 {
-			slot, _ := l.slot(key)
-			slot.Store(0)
-		}
+		l.note(key, len(results[i].Value))
+	}
+}
+
+func (l *largeKeys) note(key string, size int) {
+	if size >= largeValue {
+		slot, mark := l.slot(key)
+		slot.Store(mark | uint64(size))
+		l.any.Store(true)
+	} else if l.size(key) > 0 {
+		slot, _ := l.slot(key)
+		slot.Store(0)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
@@ -47,6 +48,10 @@ type line[In, Out any] struct {
 	lanes    []*lane[In, Out]
 	idle     []*lane[In, Out] // a stack, so that light traffic stays on a warm lane
 	lastSize int
+
+	// quiet is set while the last batch was one request, which was answered briskly.
+	// It may be read without the mutex.
+	quiet atomic.Bool
 
 	// roundTrip follows the quickest replies, which have not queued anywhere.
 	roundTrip time.Duration
@@ -166,6 +171,7 @@ func (l *line[In, Out]) sendNext(n *lane[In, Out]) {
 	}
 
 	l.roundTrip = min(took, l.roundTrip+l.roundTrip/32+time.Microsecond)
+	l.quiet.Store(len(b.in) == 1 && s.isBrisk(took) && l.errorOf(b.out[0]) == nil)
 	switch {
 	case n.sending != nil:
 		n.sending, l.class.answered = nil, s.tick

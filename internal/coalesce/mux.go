@@ -3,7 +3,8 @@
 // requests that arrive together leave together.
 //
 // Neither driver can be interrupted, so the I/O runs on lanes, and callers
-// wait for their batch or their context.
+// wait for their batch or their context. Only a read that is alone on its shard
+// is first tried, briefly, on the caller's goroutine.
 package coalesce
 
 import (
@@ -52,6 +53,12 @@ func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
 // Get implements [backend.Backend].
 func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) {
 	patient := backend.Patient(ctx)
+	if len(keys) == 1 && !patient {
+		if result, done := m.route(keys[0]).readAlone(ctx, keys[0]); done {
+			results[0] = result
+			return
+		}
+	}
 	exchange(ctx, keys, results, func(key string) (*line[string, backend.Result], int, error) {
 		c := m.route(key).class(patient)
 		if size := m.large.size(key); size > 0 {
@@ -60,6 +67,24 @@ func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) 
 		return &c.reads, 0, nil
 	})
 }
+
+// Pending is a read that [StartRead] has queued. Nobody has to wait for it.
+type Pending struct {
+	ticket ticket[string, backend.Result]
+}
+
+// StartRead queues a read of a small value, and returns at once.
+func StartRead(m *Mux, key string) (Pending, error) {
+	reads := &m.route(key).prompt.reads
+	t, err := reads.join(key, 0)
+	if err == nil && t.index == 0 {
+		reads.wake()
+	}
+	return Pending{t}, err
+}
+
+// Wait returns what was read.
+func (p Pending) Wait(ctx context.Context) backend.Result { return p.ticket.wait(ctx) }
 
 // Apply implements [backend.Backend].
 func (m *Mux) Apply(ctx context.Context, ops []backend.Op) []error {

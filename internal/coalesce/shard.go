@@ -63,6 +63,7 @@ type Shard struct {
 	mu      sync.Mutex
 	prompt  class
 	patient class
+	lone    lone
 	closed  bool
 
 	ctx    context.Context // of the prompt reads since the last stall
@@ -76,6 +77,7 @@ type Shard struct {
 // NewShard adds a server to m.
 func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 	s := &Shard{mux: m, name: name, patient: class{patient: true}}
+	s.lone.reader, _ = server.(LoneReader)
 	read := job[string, backend.Result]{
 		send: func(ctx context.Context, keys []string, results []backend.Result) {
 			server.Read(ctx, keys, results)
@@ -134,7 +136,7 @@ func (s *Shard) checkProgress() {
 		s.prompt.abandon(err, err)
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 	}
-	if min(s.prompt.oldest(), s.patient.oldest()) == nothingWaits {
+	if min(s.prompt.oldest(), s.patient.oldest(), s.lone.oldest()) == nothingWaits {
 		s.reaper.Reset(idleTime)
 	} else {
 		s.startWatchdog()
