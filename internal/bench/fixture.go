@@ -80,6 +80,8 @@ func (f *fixture) loadMany(_ context.Context, ids []int64) (map[int64][]byte, er
 	return rows, nil
 }
 
+func (f *fixture) upsert([]byte, bool) ([]byte, error) { return f.value, nil }
+
 func (f *fixture) verify(value []byte, err error) {
 	if err != nil || !bytes.Equal(value, f.value) {
 		check(fmt.Errorf("a wrong answer: %w", err))
@@ -121,7 +123,6 @@ func (f *fixture) added(c *caller) int64 {
 
 func (f *fixture) operations() map[string]func(*caller) {
 	loadMiss := func(c *caller) { f.verify(f.cache.Load(c.ctx, f.fresh.Add(1))) }
-	upsert := func([]byte, bool) ([]byte, error) { return f.value, nil }
 	return map[string]func(*caller){
 		"Load miss through a BatchLoader": loadMiss,
 
@@ -145,8 +146,8 @@ func (f *fixture) operations() map[string]func(*caller) {
 		"Store.Update": func(c *caller) {
 			f.verify(f.store.Update(c.ctx, f.pick(c), func(v []byte) ([]byte, error) { return v, nil }))
 		},
-		"Store.Upsert":     func(c *caller) { f.verify(f.store.Upsert(c.ctx, f.pick(c), upsert)) },
-		"Store.Upsert new": func(c *caller) { f.verify(f.store.Upsert(c.ctx, f.fresh.Add(1), upsert)) },
+		"Store.Upsert":     func(c *caller) { f.verify(f.store.Upsert(c.ctx, f.pick(c), f.upsert)) },
+		"Store.Upsert new": func(c *caller) { f.verify(f.store.Upsert(c.ctx, f.fresh.Add(1), f.upsert)) },
 		"Store.Deadline":   func(c *caller) { must(f.store.Deadline(c.ctx, f.pick(c))) },
 		"Store.Expire":     func(c *caller) { check(f.store.Expire(c.ctx, f.pick(c), ttl.Session())) },
 		"Store.Add+Take":   func(c *caller) { f.verify(f.store.Take(c.ctx, f.added(c))) },
