@@ -186,7 +186,7 @@ func footprint(owner *scope, s settings) {
 		hit := row{work: hits, callers: 64}.turn(a, bestbyGet(0), s.turn, nil)
 		stored := make([]backend.Result, 1)
 		a.backend().Get(context.Background(), []string{"bb:c:1"}, stored)
-		fmt.Printf("On %s, a hit under load makes %.1f allocations beyond the %.0f of decoding, and an entry is %d bytes longer than its %d-byte payload.\n",
-			server, hit.allocations-decoding, decoding, len(stored[0].Value)-len(payload), len(payload))
+		fmt.Printf("On %s, a hit under load makes %.1f allocations (decoding alone makes %.0f), and an entry is %d bytes longer than its %d-byte payload.\n",
+			server, hit.allocations, decoding, len(stored[0].Value)-len(payload), len(payload))
 	}
 }
