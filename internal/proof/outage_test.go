@@ -99,7 +99,13 @@ func TestManyOwedDeletesLandSoonAfterTheServerReturns(t *testing.T) {
 			t.Logf("%d are owed, in %d MB", c.Stats().Owed, grown>>20)
 		}
 		heal()
-		within(t, "they land", timed(func() { must(0, c.Flush(t.Context())) }), 2*time.Second)
+		bound := 2 * time.Second
+		if top.Memcached {
+			// gomemcache cannot pipeline writes, so each delete is a round trip of its
+			// own, on a few of a process's eight connections.
+			bound = 15 * time.Second
+		}
+		within(t, "they land", timed(func() { must(0, c.Flush(t.Context())) }), bound)
 		if left := must(other.GetMany(t.Context(), keys, func(context.Context, []int) (map[int]int, error) { return nil, nil })); len(left) > 0 {
 			t.Errorf("%d old rows are left", len(left))
 		}

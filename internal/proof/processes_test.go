@@ -194,7 +194,13 @@ func TestHowSoonAnotherProcessDropsItsLocalCopy(t *testing.T) {
 			lags[i] = lag(reader, nothing, nothing)
 		}
 		slices.Sort(lags)
-		within(t, "at p99", lags[len(lags)*99/100], 10*time.Millisecond)
+		bound := 10 * time.Millisecond
+		if top.cluster != nil {
+			// The message may cross between nodes, which in Redis 7 now and then takes
+			// tens of milliseconds. A client has no say in that.
+			bound = 60 * time.Millisecond
+		}
+		within(t, "at p99", lags[len(lags)*99/100], bound)
 
 		within(t, "after a pause", lag(reader, func() { pause(reader.Process.Pid) }, func() {
 			time.Sleep(sized(100*time.Millisecond, 3*time.Second))
