@@ -2,11 +2,11 @@ package flight
 
 import "time"
 
-// Misses of different keys are gathered by back pressure, and not by a delay. The
-// first few batches leave at once, however small. Each further one must be twice
-// as large as the last, or wait until another batch ends.
+// Misses of different keys are gathered by back pressure, and not by a delay. A batch
+// leaves at once, however small, if no other is running. Beside one it needs
+// secondBatch keys, beside two twice that, and so on.
 const (
-	promptBatches = 4
+	secondBatch = 16
 
 	// maxTurnWait keeps slow or hung batches from holding up other keys.
 	maxTurnWait = 5 * time.Millisecond
@@ -60,7 +60,7 @@ func (t *Table[W, A]) considerTurn() {
 	if a == nil {
 		return
 	}
-	if t.batches < promptBatches || len(a.Flights)>>(t.batches-promptBatches) > 1 {
+	if t.batches == 0 || len(a.Flights)>>(t.batches-1) >= secondBatch {
 		t.giveTurn(a)
 	}
 }
