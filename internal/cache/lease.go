@@ -95,6 +95,7 @@ func (c *Cache) leaseFor(it *Item, tags map[string]keyspace.Ensured) (*backend.O
 	if err != nil {
 		return nil, nil
 	}
+	op.WillReplace = true
 	return op, &lease{slot: keyspace.Written(op, &e), tagsUntil: tagsUntil}
 }
 
