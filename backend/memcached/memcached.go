@@ -61,8 +61,7 @@ func WithSelector(selector memcache.ServerSelector) Option {
 // It does no I/O, and so succeeds while the servers are down.
 //
 // The backend uses up to client.MaxIdleConns connections to a server, but no fewer
-// than 3 and no more than 64, and one of its own for reads that come alone.
-// New sets an unset MaxIdleConns to 8, and an unset
+// than 3 and no more than 64. New sets an unset MaxIdleConns to 8, and an unset
 // client.Timeout to 3 s or that of [WithTimeout], whichever is longer. It also wraps
 // client.DialContext, to replace connections that the server closed as idle. So call
 // New before other goroutines use the client.
@@ -93,6 +92,9 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	readsAlone := reopenIdleConnections(client) && canCopy(client)
 
 	connections := min(max(client.MaxIdleConns, minConnections), maxConnections)
+	if readsAlone {
+		connections-- // reads that come alone have one of their own
+	}
 	limits := coalesce.Limits{ReadLanes: min(connections/2, coalesce.ReadLanes), WriteLanes: connections, WriteBatch: 1}
 	b := &Backend{mux: m}
 	for i, name := range names {
