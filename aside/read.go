@@ -47,20 +47,23 @@ func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode,
 		}
 	}
 
-	r, buffer := c.core.NewRead(call), make([]byte, 0, keys.MaxKey)
-	for _, key := range wanted {
-		name, failure := c.typed.namer.Append(buffer, key)
-		if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
-			collect(key, &kept)
-		} else {
-			r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
+	buffer := make([]byte, 0, keys.MaxKey)
+	for start := 0; start < len(wanted); start += cache.MaxItems {
+		part, r := wanted[start:min(len(wanted), start+cache.MaxItems)], c.core.NewRead(call)
+		for _, key := range part {
+			name, failure := c.typed.namer.Append(buffer, key)
+			if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
+				collect(key, &kept)
+			} else {
+				r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
+			}
 		}
+		c.core.Read(ctx, r)
+		for i := range r.Items {
+			collect(r.Items[i].Query.Key.(K), &r.Items[i].Answer)
+		}
+		c.core.Release(r)
 	}
-	c.core.Read(ctx, r)
-	for i := range r.Items {
-		collect(r.Items[i].Query.Key.(K), &r.Items[i].Answer)
-	}
-	c.core.Release(r)
 	return found, err
 }
 

@@ -8,8 +8,9 @@ import (
 	"github.com/bestby-go/bestby/internal/local"
 )
 
-// maxPooled keeps the memory of a rare huge batch out of the pool.
-const maxPooled = 1 << 12
+// MaxItems is the most keys in one Read. A larger call is several Reads, which use
+// the same memory in turn.
+const MaxItems = 4000
 
 // Mode is the method through which a read came.
 type Mode uint8
@@ -118,9 +119,6 @@ func (c *Cache) NewRead(call Call) *Read {
 
 // Release recycles r.
 func (c *Cache) Release(r *Read) {
-	if cap(r.Items) > maxPooled {
-		return
-	}
 	clear(r.Items)
 	r.batch.Reset()
 	*r = Read{Items: r.Items[:0], pending: r.pending[:0], batch: r.batch}
