@@ -117,7 +117,7 @@ func New(config Config) (*Cache, error) {
 		tasks:    task.NewGroup(),
 		loaders:  task.NewGroup(),
 	}
-	c.markers.init(config.Space.Marker(), config.Backend.Shared())
+	c.markers.init(config.Space.Marker())
 	c.siblings, c.releaseSiblings = shared.Acquire(config.Backend.Shared(), newSiblings)
 	c.siblings.add(c)
 	if config.Plan.Copyable() && !tier.Enabled() { // a tier keeps its own, within its own bounds

@@ -115,7 +115,7 @@ func (k *basisCheck) deadlineOf(d entry.Dependency) entry.Millis {
 		return deadline
 	}
 	inner := k.slots[k.places[d.Key]].ForShape(d.Key, d.Shape)
-	if inner.Content() == d.Content && inner.Cleared >= k.cache.markers.version(keys.MarkerOf(d.Key)) {
+	if inner.Content() == d.Content && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key)) {
 		deadline = k.cache.siblings.deadlineOf(keys.MarkerOf(d.Key), &inner)
 	}
 	k.deadlines[d] = deadline

@@ -99,7 +99,7 @@ func (c *Cache) Read(ctx context.Context, r *Read) {
 	}
 
 	for i := range r.Items {
-		c.deliver(ctx, r, &r.Items[i], ticket)
+		c.handOver(ctx, r, &r.Items[i], ticket)
 	}
 }
 
@@ -174,8 +174,8 @@ func (c *Cache) run(ctx context.Context, j *job) {
 	c.load(ctx, j) // which ends by calling conclude
 }
 
-// deliver makes an item ready for its caller.
-func (c *Cache) deliver(ctx context.Context, r *Read, it *Item, ticket ticket) {
+// handOver makes an item ready for its caller.
+func (c *Cache) handOver(ctx context.Context, r *Read, it *Item, ticket ticket) {
 	if it.twin != nil {
 		it.Answer = it.twin.Answer
 	}

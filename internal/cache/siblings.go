@@ -31,6 +31,16 @@ func (s *siblings) remove(c *Cache) {
 	}
 }
 
+// cleared returns the greatest version that the Caches with a marker know of it.
+func (s *siblings) cleared(marker string) (version uint64) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, c := range s.caches[marker] {
+		version = max(version, c.markers.own.Load())
+	}
+	return version
+}
+
 // deadlineOf returns until when this process would serve e, an entry of the Cache with
 // that marker. So a lowered TTL also reaches what was built from e.
 func (s *siblings) deadlineOf(marker string, e *entry.Entry) entry.Millis {

@@ -87,8 +87,8 @@ type Slot struct {
 	life  uint64 // of the server, which whatever replaces the entry inherits
 }
 
-// fill decodes the result of reading key into s.
-func (k *Keyspace) fill(s *Slot, key string, result *backend.Result) {
+// interpret decodes the result of reading key into s.
+func (k *Keyspace) interpret(s *Slot, key string, result *backend.Result) {
 	*s = Slot{found: result.Found, head: backend.Head(result.Value)}
 	if result.Err != nil {
 		s.Err = k.failure(result.Err)
@@ -160,7 +160,7 @@ func (k *Keyspace) ReadBatch(ctx context.Context, b *Batch) {
 	k.Backend.Get(k.contextFor(ctx), b.Keys, b.results)
 	for i, key := range b.Keys {
 		k.note(ctx, key, reading, b.results[i].Err)
-		k.fill(&b.Slots[i], key, &b.results[i])
+		k.interpret(&b.Slots[i], key, &b.results[i])
 	}
 }
 

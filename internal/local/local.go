@@ -33,9 +33,9 @@ type Config struct {
 	Lost   func(error) // is told when they cannot be heard
 }
 
-// share is the least that a copy weighs, so that the limit on bytes bounds their
+// leastWeight is the least that a copy weighs, so that the limit on bytes bounds their
 // number too.
-func (c *Config) share() int { return max(1, min(c.MaxBytes/c.Size, math.MaxInt32)) }
+func (c *Config) leastWeight() int { return max(1, min(c.MaxBytes/c.Size, math.MaxInt32)) }
 
 // Tier holds copies of the keys that are most worth it.
 type Tier struct {
@@ -76,7 +76,7 @@ func Open(b backend.Backend, config Config) (*Tier, error) {
 	if config.Size > 0 {
 		var err error
 		t.copies, err = otter.New(&otter.Options[uint64, *Copy]{
-			MaximumWeight: uint64(min(config.MaxBytes, config.share()*config.Size)),
+			MaximumWeight: uint64(min(config.MaxBytes, config.leastWeight()*config.Size)),
 			Weigher:       func(_ uint64, c *Copy) uint32 { return c.weight },
 			Executor:      inCaller,
 		})
@@ -192,7 +192,7 @@ func (t *Tier) Put(value Value, ticket Ticket, from Source) {
 	for _, tag := range from.Tags {
 		c.stripes = append(c.stripes, t.fence.stripe(tag))
 	}
-	c.weight = uint32(min(max(t.config.share(), bookkeeping+len(from.Key)+from.Bytes), math.MaxInt32))
+	c.weight = uint32(min(max(t.config.leastWeight(), bookkeeping+len(from.Key)+from.Bytes), math.MaxInt32))
 
 	t.copies.Set(maphash.String(t.fence.seed, from.Key), c)
 	t.sweepSoon()

@@ -107,7 +107,7 @@ var guards = []guard{
 		{"case v.slot.Cleared < v.cleared:", "case false:"},
 	}},
 	{"a hit checks the markers of its dependencies", "cache/check.go", []edit{
-		{" && inner.Cleared >= k.cache.markers.version(keys.MarkerOf(d.Key))", ""},
+		{" && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key))", ""},
 	}},
 	{"Clear waits until every process has looked", "cache/clear.go", []edit{
 		{"!task.Sleep(ctx, clearWait)", "!task.Sleep(ctx, 0)"},
@@ -115,8 +115,8 @@ var guards = []guard{
 	{"a lease does not vouch for a replica that lags behind a Clear", "cache/fill.go", []edit{
 		{"fill.derived || c.lagsBehindClear(j) {", "fill.derived {"},
 	}},
-	{"a Clear holds at once for the other Caches of its process", "cache/clear.go", []edit{
-		{"m.shared.Store(sharedMarker(key), version)", ""},
+	{"a Clear holds at once for the other Caches of its process", "cache/markers.go", []edit{
+		{"version := c.siblings.cleared(key)", "var version uint64"},
 	}},
 	{"a load from before a Clear is not shared", "cache/board.go", []edit{
 		{"case end.cleared < it.seen.cleared:", "case false:"},
