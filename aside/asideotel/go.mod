@@ -3,7 +3,7 @@ module github.com/bestby-go/bestby/aside/asideotel
 go 1.26.0
 
 require (
-	github.com/bestby-go/bestby v0.1.0
+	github.com/bestby-go/bestby v0.0.0-20270102141108-c193f9b4823b
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
@@ -27,4 +27,5 @@ require (
 	golang.org/x/time v0.16.0 // indirect
 )
 
+// A user's build ignores this replace, so the version above must exist and have the API that this module calls.
 replace github.com/bestby-go/bestby => ../..

@@ -3,9 +3,9 @@ package main
 func Example() {
 	main()
 	// Output:
-	// query tea
-	// 3 <nil>
-	// 3 <nil>
-	// query tea
-	// 4 <nil>
+	// querying tea
+	// 300
+	// 300
+	// querying tea
+	// 350
 }

@@ -1,5 +1,6 @@
 // Shop is an HTTP product service that reads SQLite or PostgreSQL through bestby.
-// With no flags it drives its own traffic, with and without the cache, and exits.
+// With no flags it drives its own traffic, with and without the cache, shows
+// that a price change is seen at once, and exits.
 //
 //	GET  /products/42
 //	GET  /products?ids=1,2,3
@@ -20,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -61,6 +63,9 @@ func run(ctx context.Context, env program.Env, s settings) (err error) {
 		defer func() { _ = os.RemoveAll(dir) }()
 		// Another database needs other keys.
 		s.database, env.Namespace = filepath.Join(dir, "shop.db"), env.Namespace+"-"+filepath.Base(dir)
+	}
+	if s.serve == "" {
+		fmt.Fprintf(env.Out, "Opening the database. An empty one is given %d products.\n", s.products)
 	}
 	db, err := openDatabase(ctx, s.database, s.products)
 	if err != nil {
@@ -106,9 +111,5 @@ func run(ctx context.Context, env program.Env, s settings) (err error) {
 		}
 		return drive(ctx, env.Out, "replay", handler, db, requests)
 	}
-	requests := madeUpTraffic(s.requests, s.products)
-	if err := drive(ctx, env.Out, "without cache", routes(db, c), db, requests); err != nil {
-		return err
-	}
-	return drive(ctx, env.Out, "with cache", handler, db, requests)
+	return demonstrate(ctx, env.Out, c, madeUpTraffic(s.requests, s.products))
 }

@@ -29,7 +29,7 @@ func countsIn(output, label string) (counts []int) {
 	return counts
 }
 
-func TestTheDemonstrationSparesTheDatabase(t *testing.T) {
+func TestTheDemonstrationSparesTheDatabaseAndShowsANewPriceAtOnce(t *testing.T) {
 	backends.Each(t, func(t *testing.T, site *backends.Site) {
 		var out bytes.Buffer
 		env := programtest.Env(t, site)
@@ -37,6 +37,10 @@ func TestTheDemonstrationSparesTheDatabase(t *testing.T) {
 		err := run(t.Context(), env, settings{products: 30, requests: 1000})
 		if counts := countsIn(out.String(), "database queries"); err != nil || len(counts) != 2 || counts[0] != 999 || counts[1] > 150 {
 			t.Errorf("got the error %v, and\n%s", err, &out)
+		}
+		ending := regexp.MustCompile(`(\d+) cents, from the cache\n.* now (\d+) cents\n.* (\d+) cents, from the database\n.*new price.\n$`)
+		if prices := ending.FindStringSubmatch(out.String()); prices == nil || prices[1] == prices[2] || prices[2] != prices[3] {
+			t.Errorf("want a cached price, a change, and then the new price; got\n%s", &out)
 		}
 	})
 }
