@@ -167,7 +167,8 @@ func (c *Cache[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
 
 // Clear is [Cache.Delete] for every key of this Cache, in every process. Its cost
 // does not depend on their number. It takes a second, which is how long other
-// processes may go without looking. Inside [Write] it is made again at the end.
+// processes may go without looking. Inside [Write] it returns nil at once, and is
+// made again at the end.
 //
 // If it does not land, the error matches [ErrPending]. It then holds in this process,
 // and is retried until the Cache closes.

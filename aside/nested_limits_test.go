@@ -10,6 +10,7 @@ import (
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/ttl"
 )
 
 func numbers(n int) string {
@@ -99,5 +100,22 @@ func TestANestedReadTakesNoSlotAndWaitsASecondAtMostButACycleIsAnError(t *testin
 			hen = newLevel(t, s, here, via, options{Name: "hen", Loader: egg.read})
 			is(t, errOf(hen.read(t.Context(), key)), aside.ErrCycle)
 		}
+	})
+}
+
+func TestAnEntryOnAnotherBackendEndsWithAllThatItsInnerEntryWasBuiltFrom(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, b, elsewhere := &database{}, s.Open(), backends.NewSite(t, "memory")
+		leaf := cacheOn(t, s, b, options{Name: "leaf", TTL: ttl.For(time.Second), Loader: db.load})
+		middle := cacheOn(t, s, b, options{Name: "middle", Loader: leaf.Load})
+		outer := newCache(t, elsewhere, options{Loader: middle.Load})
+		check(t, errOf(middle.Load(t.Context(), "a hit")))
+		for _, key := range []string{"a hit", "a miss"} {
+			check(t, errOf(outer.Load(t.Context(), key)))
+			check(t, errOf(outer.Peek(t.Context(), key)))
+		}
+		time.Sleep(time.Second)
+		is(t, errOf(outer.Peek(t.Context(), "a hit")), aside.ErrMiss)
+		is(t, errOf(outer.Peek(t.Context(), "a miss")), aside.ErrMiss)
 	})
 }

@@ -215,3 +215,20 @@ func TestFlushAndCloseReportAClearThatHasNotLanded(t *testing.T) {
 		is(t, c.Close(t.Context()), aside.ErrPending, aside.ErrLost)
 	})
 }
+
+func TestAClearThatCanNeverLandIsReportedAndHoldsUpNobody(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		b, fail, _ := s.OpenBreakable()
+		overtaken, orphaned := cacheOn(t, s, b, options{}), cacheOn(t, s, b, options{Name: "orphaned"})
+		fail()
+		is(t, overtaken.Clear(t.Context()), aside.ErrPending)
+		together(2, func(i int) {
+			time.Sleep(time.Duration(i) * time.Second)
+			is(t, []func(context.Context) error{overtaken.Flush, overtaken.Close}[i](t.Context()), aside.ErrLost)
+		})
+
+		check(t, b.(io.Closer).Close())
+		is(t, orphaned.Clear(t.Context()), aside.ErrPending)
+		is(t, orphaned.Close(t.Context()), aside.ErrLost)
+	})
+}

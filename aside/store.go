@@ -150,7 +150,7 @@ func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (
 
 // Upsert is [Store.Update] for a key that may be missing, as for a counter. Then f
 // gets the zero V and false, and its result starts a lifetime. An entry that exists
-// keeps its deadline.
+// keeps its deadline. While a Rename to the key is unfinished, it returns [ErrExists].
 func (s *Store[K, V]) Upsert(ctx context.Context, key K, f func(v V, found bool) (V, error)) (value V, err error) {
 	name, err := s.name(key)
 	if err != nil {

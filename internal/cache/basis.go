@@ -20,6 +20,7 @@ type basis struct {
 	dependencies map[dependencyID]uint64 // their content
 	stamps       map[string]uint64
 	until        entry.Millis // the first deadline among entries on other backends, or 0
+	expires      entry.Millis // the same among those on this backend
 	uncached     bool         // an answer was not on the backend, so nothing could vouch for it
 	stale        bool
 }
@@ -51,10 +52,20 @@ func (c *Cache) track(ctx context.Context, call *Call, name string, a *Answer) {
 	case a.source == nil || a.Stale || a.Err != nil:
 		b.uncached = true
 	case !s.cache.sharesBackend(c):
-		b.until = min(cmp.Or(b.until, entry.Forever), a.source.Deadline)
+		b.until = earliest(b.until, a.source.Deadline, a.basisUntil)
 	default:
+		b.expires = earliest(b.expires, a.source.Deadline, a.basisUntil)
 		b.add(name, a.source)
 	}
+}
+
+// earliest leaves out the times that are 0.
+func earliest(times ...entry.Millis) entry.Millis {
+	first := entry.Forever
+	for _, t := range times {
+		first = min(first, cmp.Or(t, entry.Forever))
+	}
+	return first
 }
 
 func (b *basis) add(key string, e *entry.Entry) {
@@ -111,7 +122,8 @@ func (c *Cache) applyBasis(j *job, b *basis, results []loaded) {
 	}
 	for i := range results {
 		l := &results[i]
-		l.derived, l.dependencies, l.until, l.answer.Stale = true, dependencies, b.until, b.stale
+		l.derived, l.dependencies, l.until = true, dependencies, b.until
+		l.answer.Stale, l.answer.basisUntil = b.stale, b.expires
 		l.stamps = append(l.stamps, stamps...)
 		if b.uncached || tooMany {
 			l.forgo()

@@ -168,7 +168,7 @@ func (c *Cache) Close(ctx context.Context) error {
 		defer cancel()
 	}
 	err := c.awaitMarker(ctx)
-	if err != nil {
+	if err != nil && !errors.Is(err, invalidate.ErrLost) {
 		err = fmt.Errorf("%w: %w", invalidate.ErrLost, err)
 	}
 	err = errors.Join(err, c.invalidations.Close(ctx))

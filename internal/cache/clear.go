@@ -67,40 +67,50 @@ func (c *Cache) restoreMarker() {
 	if m.restoring.Swap(true) {
 		return
 	}
-	c.tasks.Go(func() {
-		for ctx := c.tasks.Context(); ; {
-			version := m.own.Load()
-			err := c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, s *keyspace.Slot) (*backend.Op, error) {
-				if s.MarkerVersion() >= version {
-					return nil, nil
-				}
-				return s.Replace(m.key, entry.NewMarker(version))
-			})[0]
-			if err == nil || errors.Is(err, backend.ErrClosed) {
-				m.restoring.Store(false)
-				if err == nil && m.own.Load() > version {
-					c.restoreMarker()
-				}
-				return
-			}
-			if !task.Sleep(ctx, keyspace.RetryEvery) {
-				return
-			}
+	started := c.tasks.Go(func() {
+		version, landed := c.writeMarker(c.tasks.Context())
+		m.abandoned.Store(!landed)
+		m.restoring.Store(false)
+		if landed && m.own.Load() > version {
+			c.restoreMarker()
 		}
 	})
+	if !started {
+		m.abandoned.Store(true)
+		m.restoring.Store(false)
+	}
+}
+
+// writeMarker gives up only when the Cache or its backend closes.
+func (c *Cache) writeMarker(ctx context.Context) (version uint64, landed bool) {
+	for m := &c.markers; ; {
+		version = m.own.Load()
+		err := c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, s *keyspace.Slot) (*backend.Op, error) {
+			if s.MarkerVersion() >= version {
+				return nil, nil
+			}
+			return s.Replace(m.key, entry.NewMarker(version))
+		})[0]
+		if err == nil || errors.Is(err, backend.ErrClosed) || !task.Sleep(ctx, keyspace.RetryEvery) {
+			return version, err == nil
+		}
+	}
 }
 
 // awaitMarker waits for restoreMarker, and then for other processes to notice.
 func (c *Cache) awaitMarker(ctx context.Context) error {
-	if !c.markers.restoring.Load() {
-		return nil
-	}
-	for c.markers.restoring.Load() {
+	waited := false
+	for ; c.markers.restoring.Load(); waited = true {
 		if !task.Sleep(ctx, keyspace.RetryEvery) {
 			return fmt.Errorf("%w (a Clear): %w", invalidate.ErrPending, ctx.Err())
 		}
 	}
-	task.Sleep(ctx, clearWait) // it has landed, so there is nothing to report
+	if c.markers.abandoned.Swap(false) {
+		return fmt.Errorf("%w (a Clear): %w", invalidate.ErrLost, invalidate.ErrPending)
+	}
+	if waited {
+		task.Sleep(ctx, clearWait) // it has landed, so there is nothing to report
+	}
 	return nil
 }
 

@@ -53,7 +53,7 @@ func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticke
 	case it.joined && len(it.Query.Tags) > 0:
 		// A tag may have been invalidated after the lease, but before this ticket. The
 		// fill succeeds all the same, so only the leader's ticket proves anything.
-	case a.source.Derived(len(it.Query.Tags)) && a.source != &it.seen.slot.Entry:
+	case a.source.Derived(len(it.Query.Tags)) && !it.answeredByLookup():
 		c.local.Remove(it.Query.Name) // the same holds of its basis, until a hit has checked that
 	default:
 		c.keep(it, ticket)
@@ -65,7 +65,7 @@ func (c *Cache) keep(it *Item, ticket ticket) {
 	value := local.Value{Absent: a.Absent}
 	from := local.Source{Key: it.Query.Name, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
 	from.Tags = slices.Concat(it.Query.Tags, []string{c.markers.key})
-	if a.source == &it.seen.slot.Entry && it.hasBasis() {
+	if it.answeredByLookup() && it.hasBasis() {
 		// The copy goes with an invalidation of anything that it was built from.
 		names, markers := it.basisKeys()
 		topics := make([]string, len(names))

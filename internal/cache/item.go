@@ -77,6 +77,9 @@ type Answer struct {
 	// when its grace ends, if it has one. Both are 0 if it is not on the backend.
 	FreshUntil, staleUntil entry.Millis
 
+	// basisUntil is when the first entry that it was built from expires, or 0.
+	basisUntil entry.Millis
+
 	payload []byte       // what Value is decoded from
 	source  *entry.Entry // the entry that the backend holds for it, or nil
 	private bool         // there is no payload: Value is the loader's own, and for one caller
@@ -93,6 +96,16 @@ func answerFrom(e *entry.Entry) Answer {
 	}
 	return a
 }
+
+// answer is what the entry in v says.
+func (v *view) answer() Answer {
+	a := answerFrom(&v.slot.Entry)
+	a.basisUntil = v.basisUntil
+	return a
+}
+
+// answeredByLookup reports whether the item's answer is the entry that it saw itself.
+func (it *Item) answeredByLookup() bool { return it.Answer.source == &it.seen.slot.Entry }
 
 // decode gives a its Value, and reports whether that worked.
 func (c *Cache) decode(a *Answer) bool {

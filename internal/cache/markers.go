@@ -31,6 +31,7 @@ type markers struct {
 	trustedUntil atomic.Int64 // these two go by the local tier's clock
 	eagerAt      atomic.Int64
 	restoring    atomic.Bool
+	abandoned    atomic.Bool // restoring has ended without landing, since Flush last said so
 
 	mu       sync.RWMutex
 	versions map[string]uint64 // its own too

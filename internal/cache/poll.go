@@ -61,7 +61,7 @@ func (c *Cache) endWait(f *keyFlight, seen *view, asOf uint64, overdue bool) boo
 			proof.Lease, proof.Deadline = seen.slot.Token, seen.slot.Deadline.Time()
 		}
 		if seen.slot.Kind == entry.Absent || c.decodes(seen.slot.Payload) {
-			c.flights.Offer(f, result{answer: answerFrom(&seen.slot.Entry), cleared: seen.cleared}, proof)
+			c.flights.Offer(f, result{answer: seen.answer(), cleared: seen.cleared}, proof)
 		}
 	case seen.leaseSeen() == awaited.Token && !overdue:
 		awaited.LeaseUntil = seen.lease().LeaseUntil

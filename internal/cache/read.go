@@ -123,7 +123,7 @@ func (c *Cache) answerFromView(r *Read, it *Item) bool {
 	if !it.seen.state.Fresh() && !stale {
 		return false
 	}
-	it.Answer = answerFrom(&it.seen.slot.Entry)
+	it.Answer = it.seen.answer()
 	it.Answer.Stale = stale
 	if it.answered = it.Answer.Absent || c.decodeSeen(it); it.answered {
 		it.Answer.Value, it.Answer.Shared = it.seen.decoded, it.seen.shared

@@ -59,6 +59,7 @@ func (c *Cache) fallBack(ctx context.Context, j *job) {
 		}
 		cause := failed[i].Err
 		*failed[i] = answerFrom(&e)
+		failed[i].basisUntil = it.seen.basisUntil
 		if !it.seen.state.Fresh() {
 			failed[i].Stale = true
 			c.warnOfStale(cause)

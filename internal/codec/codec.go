@@ -96,15 +96,15 @@ func (p *Plan) Marshal(pointer any) ([]byte, error) {
 }
 
 // Snapshot is Marshal that also returns what Unmarshal would make of the bytes, if a
-// copy is just that. Else twin is nil.
-func (p *Plan) Snapshot(pointer any) (data []byte, twin any, err error) {
+// copy is just that. Else copied is nil.
+func (p *Plan) Snapshot(pointer any) (data []byte, copied any, err error) {
 	t := trip{plan: p}
 	if data, err = t.marshal(pointer); err != nil || t.altered || !p.Copyable() {
 		return data, nil, err
 	}
-	twin = addressable(reflect.ValueOf(pointer).Elem()).Interface()
-	p.Detach(twin, pointer)
-	return data, twin, nil
+	copied = addressable(reflect.ValueOf(pointer).Elem()).Interface()
+	p.Detach(copied, pointer)
+	return data, copied, nil
 }
 
 func (t *trip) marshal(pointer any) (data []byte, err error) {

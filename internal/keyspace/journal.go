@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -176,7 +177,7 @@ func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uin
 	for i, n := range notes {
 		if e := j.notes[n.key]; errs[i] == nil && e != nil && e.Value == n {
 			j.withdraw(n)
-			j.enrol(n, newLife)
+			j.enrol(n, cmp.Or(j.Life(n.key), newLife)) // after a resharding, not all are on one server
 		}
 	}
 }
