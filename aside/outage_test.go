@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -230,5 +232,41 @@ func TestAClearThatCanNeverLandIsReportedAndHoldsUpNobody(t *testing.T) {
 		check(t, b.(io.Closer).Close())
 		is(t, orphaned.Clear(t.Context()), aside.ErrPending)
 		is(t, orphaned.Close(t.Context()), aside.ErrLost)
+	})
+}
+
+// slowMarkers never answers for a marker.
+type slowMarkers struct {
+	backend.Backend
+	slow *atomic.Bool
+}
+
+func (slowMarkers) Timeout() time.Duration { return time.Minute }
+
+func (s slowMarkers) Get(ctx context.Context, keys []string, results []backend.Result) {
+	s.Backend.Get(ctx, keys, results)
+	for i, key := range keys {
+		if strings.HasSuffix(key, "#clear") && s.slow.Load() {
+			<-ctx.Done()
+			results[i] = backend.Result{Err: ctx.Err()}
+		}
+	}
+}
+
+func TestACallerWithNoTimeForTheMarkerGetsNoClearedEntry(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		for _, local := range []aside.LocalOptions{{}, {Size: 10, MaxAge: time.Hour}} {
+			db, b := &database{}, slowMarkers{s.Open(), &atomic.Bool{}}
+			o := options{Name: fmt.Sprint("row", local.Size), Local: local}
+			c := cacheOn(t, s, b, o)
+			db.wantRow(t, c, "a", "a")
+			db.set("a", "new")
+			check(t, newCache(t, s, options{Name: o.Name}).Clear(t.Context()))
+			b.slow.Store(true)
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			got, _ := c.Get(ctx, "a", db.load)
+			cancel()
+			equal(t, "the row", got, "new")
+		}
 	})
 }

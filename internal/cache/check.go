@@ -64,12 +64,16 @@ func (c *Cache) checkBases(ctx context.Context, b *keyspace.Batch, items []*Item
 			}
 		}
 	}
-	c.readWithMarkers(ctx, b)
+	markersKnown := c.readWithMarkers(ctx, b)
 
 	check := basisCheck{cache: c, slots: b.Slots, places: places, now: entry.Now(), deadlines: map[entry.Dependency]entry.Millis{}}
 	for _, it := range derived {
-		if it.seen.state.Storable() {
+		switch {
+		case !it.seen.state.Storable():
+		case markersKnown:
 			check.apply(it)
+		default:
+			it.seen.state = entry.Down
 		}
 	}
 }

@@ -75,15 +75,18 @@ func (m *markers) due(at time.Duration) bool {
 }
 
 // readWithMarkers reads b, and in the same round trip the markers if they are due.
-func (c *Cache) readWithMarkers(ctx context.Context, b *keyspace.Batch) {
+// Its result is that of readMarkers.
+func (c *Cache) readWithMarkers(ctx context.Context, b *keyspace.Batch) (ok bool) {
 	if len(b.Keys) > 0 && c.markers.due(c.local.Now()) {
-		c.readMarkers(ctx, b)
-	} else {
-		c.keyspace.ReadBatch(ctx, b)
+		return c.readMarkers(ctx, b)
 	}
+	c.keyspace.ReadBatch(ctx, b)
+	return true
 }
 
-func (c *Cache) readMarkers(ctx context.Context, b *keyspace.Batch) {
+// readMarkers reports false if the caller had no time for markers that it needs, and so
+// must serve nothing cached. A marker whose server is down does not stop the others'.
+func (c *Cache) readMarkers(ctx context.Context, b *keyspace.Batch) (ok bool) {
 	m, first := &c.markers, len(b.Keys)
 	m.mu.RLock()
 	for key := range m.versions {
@@ -111,6 +114,7 @@ func (c *Cache) readMarkers(ctx context.Context, b *keyspace.Batch) {
 		m.trustedUntil.Store(int64(sent + markerTrust))
 		m.eagerAt.Store(int64(sent + markerEager))
 	}
+	return ctx.Err() == nil || int64(sent) < m.trustedUntil.Load()
 }
 
 func (c *Cache) learnMarker(key string, version uint64) {

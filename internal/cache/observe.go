@@ -39,7 +39,7 @@ func (c *Cache) observeEntries(ctx context.Context, b *keyspace.Batch, items []*
 			}
 		}
 	}
-	c.readWithMarkers(ctx, b)
+	markersKnown := c.readWithMarkers(ctx, b)
 
 	at, slots, cleared := time.Now(), b.Slots, c.markers.own.Load()
 	tagOf := func(name string) *keyspace.Slot { return &b.Slots[tagPlaces[name]] }
@@ -49,6 +49,10 @@ func (c *Cache) observeEntries(ctx context.Context, b *keyspace.Batch, items []*
 			continue
 		}
 		v.slot, slots = slots[0], slots[1:]
+		if !markersKnown {
+			v.state = entry.Down
+			continue
+		}
 		c.classify(it, tagOf)
 		for i := 0; v.state != entry.Hit && i < len(it.Query.Tags); i++ {
 			v.tags = append(v.tags, *tagOf(it.Query.Tags[i]))

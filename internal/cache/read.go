@@ -48,8 +48,10 @@ func (c *Cache) Local(ctx context.Context, call *Call, name []byte, a *Answer) b
 	kept := c.local.Get(name, now)
 	if kept != nil && c.markers.due(now) {
 		share, cancel := withLimit(ctx, c.backendShare(ctx))
-		c.readMarkers(share, &keyspace.Batch{})
-		cancel()
+		defer cancel()
+		if !c.readMarkers(share, &keyspace.Batch{}) {
+			return false
+		}
 		kept = c.local.Get(name, c.local.Now())
 	}
 	if kept == nil {

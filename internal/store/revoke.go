@@ -22,9 +22,7 @@ func (s Store) Delete(ctx context.Context, keys []string) error {
 	errs := s.keyspace.Apply(ctx, ops...)
 	now := entry.NowMicros()
 	for i, key := range keys {
-		if errs[i] == nil {
-			s.revocations.Add(key, lives[i], now)
-		}
+		s.revocations.Add(key, lives[i], now) // even one that failed may have landed
 	}
 	return cmp.Or(errs...)
 }
