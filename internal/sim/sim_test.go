@@ -10,7 +10,8 @@ import (
 
 // defaultSeeds is enough to catch the removal of each guard; see guards.
 const (
-	defaultSeeds = plainSeeds + 84
+	defaultSeeds = plainSeeds + derivedSeeds + 24
+	derivedSeeds = 84
 	plainSeeds   = 180
 )
 

@@ -11,12 +11,17 @@ type theme struct {
 	apply func(*scenario, *dice)
 }
 
-// themeOf gives the first seeds of each round to themes, and the rest to derivedThemes.
+// themeOf gives the first seeds of each round to themes, the next to derivedThemes, and
+// the rest to one theme that needs many.
 func themeOf(seed uint64) theme {
-	if (seed-1)%defaultSeeds < plainSeeds {
+	switch place := (seed - 1) % defaultSeeds; {
+	case place < plainSeeds:
 		return themes[seed%uint64(len(themes))]
+	case place < plainSeeds+derivedSeeds:
+		return derivedThemes[seed%uint64(len(derivedThemes))]
+	default:
+		return theme{"missed announcements", missedAnnouncements}
 	}
-	return derivedThemes[seed%uint64(len(derivedThemes))]
 }
 
 // Seeds take the themes in turn. A theme turns a calm scenario into one in which some
@@ -145,6 +150,17 @@ func silentLinks(s *scenario, d *dice) {
 	s.LocalMaxAge, s.Announcements, s.NestedRate = time.Minute, 200*ms, 1
 	s.Length, s.QueryTime, s.QueryErrorRate, s.WriteRate = 30*time.Second, 5*ms, 0.3, 0.1
 	s.Processes, s.OutageTime, s.OneBadLink, s.SlowRate = 2, 7*time.Second, true, 0
+}
+
+// missedAnnouncements has copies that outlast long outages, so that only the
+// subscription's checks keep them from being served.
+func missedAnnouncements(s *scenario, _ *dice) {
+	oneRow(s)
+	s.Tables[0].ReplicaLag = 0
+	s.Tables[0].live(time.Hour)
+	s.LocalMaxAge, s.Announcements, s.NestedRate, s.SessionRate = time.Hour, 20*ms, 0, 0
+	s.Length, s.Callers, s.Pause, s.QueryTime, s.WriteRate = time.Minute, 1, time.Second, 5*ms, 0.15
+	s.Processes, s.OutageTime, s.OneBadLink, s.SlowRate = 2, 10*time.Second, true, 0
 }
 
 // overlappingWrites has transactions that hold the same row, in one process and in several.
