@@ -166,7 +166,7 @@ func TestTheJSONCodecNeverStoresWhatItWouldDamage(t *testing.T) {
 	type labelled struct {
 		Labels map[string]int `json:",omitempty"`
 	}
-	wantJSONNeverStores(t, "Extra", func() *parcel { return &parcel{4111111111111111} })
+	wantJSONNeverStores(t, "Extra", func() *parcel { return &parcel{int64(4111111111111111)} })
 	wantJSONNeverStores(t, "Card", func() *invoice { return &invoice{Card: private + "\xff"} })
 	wantJSONNeverStores(t, "Labels", func() *labelled { return &labelled{map[string]int{}} })
 	wantJSONNeverStores(t, "Extra[]", func() *parcel { return &parcel{map[string]any{private: math.NaN()}} })

@@ -65,12 +65,20 @@ func reservePort(t T) string {
 			continue
 		}
 		t.Cleanup(func() { _ = claim.Close() })
-		if probe, err := net.Listen("tcp", loopback(port)); err == nil && probe.Close() == nil {
+		if canListen(port) {
 			return port
 		}
 	}
 	t.Fatalf("no port is free")
 	return ""
+}
+
+// canListen keeps forks out. A child would hold the probe's socket until its exec, and
+// so could pass for a server that has started.
+func canListen(port string) bool {
+	defer blockForks()()
+	probe, err := net.Listen("tcp", loopback(port))
+	return err == nil && probe.Close() == nil
 }
 
 // Port returns a free port, which stays reserved until the test ends.

@@ -19,3 +19,8 @@ func dropRoot(cmd *exec.Cmd) {
 		cmd.SysProcAttr.Credential, cmd.Dir = &syscall.Credential{Uid: nobody, Gid: nobody}, "/"
 	}
 }
+
+func blockForks() (unblock func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}

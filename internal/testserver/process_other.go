@@ -8,3 +8,5 @@ import "os/exec"
 func Command(name string, args ...string) *exec.Cmd { return exec.Command(name, args...) }
 
 func dropRoot(*exec.Cmd) {}
+
+func blockForks() (unblock func()) { return func() {} }

@@ -67,11 +67,15 @@ func TestABacklogIsReadByIndexThoughThePlannerThinksTheTableEmpty(t *testing.T) 
 		must(t, o.Drain(t.Context()))
 	}
 	const backlog = 30_000
-	d.exec("INSERT INTO products SELECT generate_series(1, 30000), 0", "BEGIN")
+	rowsRead := func() (n int) {
+		d.exec("SELECT pg_stat_force_next_flush()") // a session reports its counters only now and then
+		must(t, d.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relid = 'bestby_outbox'::regclass").Scan(&n))
+		return n
+	}
+	d.exec("INSERT INTO products SELECT generate_series(1, 30000), 0")
+	before := rowsRead()
 	must(t, o.Drain(t.Context()))
-	var read int
-	must(t, d.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'bestby_outbox'::regclass").Scan(&read))
-	d.exec("COMMIT")
+	read := rowsRead() - before
 	if read < backlog || read > 4*backlog {
 		t.Errorf("the pass read %d rows, want each of %d about twice", read, backlog)
 	}
