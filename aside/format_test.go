@@ -17,6 +17,18 @@ import (
 //go:embed testdata/store-v2.txt
 var goldenVersion2 string
 
+// plantGolden stores each line of golden, which has a server key and its entry in hex.
+func plantGolden(t *testing.T, s *site, golden string) {
+	t.Helper()
+	s.Namespace = "bb"
+	for line := range strings.Lines(golden) {
+		key, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		value, err := hex.DecodeString(text)
+		check(t, err)
+		plant(t, s.Open(), key, value)
+	}
+}
+
 // Audited is embedded, as gorm.Model is.
 type Audited struct {
 	ID      int
@@ -51,13 +63,7 @@ func version2Value() version2Row {
 // These bytes were written by format version 2. They must open in every release.
 func TestVersion2EntriesOpenWhole(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		s.Namespace = "bb"
-		for line := range strings.Lines(goldenVersion2) {
-			key, text, _ := strings.Cut(strings.TrimSpace(line), " ")
-			value, err := hex.DecodeString(text)
-			check(t, err)
-			plant(t, s.Open(), key, value)
-		}
+		plantGolden(t, s, goldenVersion2)
 		st := newStore(t, s, aside.StoreOptions[string, version2Row]{Name: "session"})
 		if got, err := st.Get(t.Context(), "sliding"); err != nil || !reflect.DeepEqual(got, version2Value()) {
 			t.Errorf("got %+v, %v; want %+v", got, err, version2Value())

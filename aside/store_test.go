@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -379,13 +378,7 @@ func TestVersion1EntriesOpenWholeEvenAfterTheTypeHasChanged(t *testing.T) {
 		Comment string
 	}
 	inBubble(t, func(t *testing.T, s *site) {
-		s.Namespace = "bb"
-		for line := range strings.Lines(goldenVersion1) {
-			key, text, _ := strings.Cut(strings.TrimSpace(line), " ")
-			value, err := hex.DecodeString(text)
-			check(t, err)
-			plant(t, s.Open(), key, value)
-		}
+		plantGolden(t, s, goldenVersion1)
 		st := newStore(t, s, aside.StoreOptions[string, session]{Name: "session"})
 		for key, want := range map[string]string{
 			"sliding": "ada [admin] 1999-12-31T18:00:00.5+01:00 0 0 2000-01-01T00:30:00Z",
