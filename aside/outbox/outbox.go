@@ -16,6 +16,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/bestby-go/bestby/internal/task"
 )
 
 const (
@@ -154,8 +156,8 @@ func (o *Outbox) Run(ctx context.Context) error {
 		if err := p.run(ctx); err != nil && ctx.Err() == nil {
 			o.report.warn("bestby: the outbox could not deliver everything, and will try again", "", "error", err)
 		}
-		if err := sleep(ctx, p.pause()); err != nil {
-			return err
+		if !task.Sleep(ctx, p.pause()) {
+			return ctx.Err()
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"fmt"
 	"time"
+
+	"github.com/bestby-go/bestby/internal/task"
 )
 
 const (
@@ -69,8 +71,8 @@ func (p *pass) walk(ctx context.Context) error {
 			return nil
 		}
 		if isOvertaken { // let the other process get on, instead of repeating its work
-			if err := sleep(ctx, min(p.every, defaultEvery)); err != nil {
-				return err
+			if !task.Sleep(ctx, min(p.every, defaultEvery)) {
+				return ctx.Err()
 			}
 		}
 		if page, err = p.readPage(ctx, page[pageSize-1].id); err != nil {
@@ -166,12 +168,4 @@ func (o *Outbox) highestID(ctx context.Context) (int64, error) {
 		return 0, fmt.Errorf("reading %s: %w", o.dialect.outbox(), err)
 	}
 	return id.Int64, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }
