@@ -51,10 +51,12 @@ func within(t *testing.T, what string, took, bound time.Duration) {
 
 const roleVariable = "BESTBY_PROOF_ROLE"
 
-// A role is what this binary does when it is started as a child.
+// A role is what this binary does when it is started as a child. With neither
+// Traffic nor Service, it obeys commands.
 type role struct {
 	Target  target
-	Traffic *traffic // else it obeys commands
+	Traffic *traffic
+	Service *service // it has its own Target
 }
 
 func TestMain(m *testing.M) {
@@ -67,9 +69,12 @@ func TestMain(m *testing.M) {
 	}
 	var r role
 	must(0, json.Unmarshal([]byte(text), &r))
-	if r.Traffic != nil {
+	switch {
+	case r.Traffic != nil:
 		r.Traffic.run(r.Target)
-	} else {
+	case r.Service != nil:
+		r.Service.serve()
+	default:
 		obey(r.Target)
 	}
 }

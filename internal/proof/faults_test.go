@@ -63,7 +63,7 @@ func (h *harness) startWorker(i int) {
 	if h.files = append(h.files, w.History); w.Local {
 		h.localLag[w.Process] = map[bool]time.Duration{true: maxAge, false: 2 * time.Second}[h.Memcached]
 	}
-	h.workers[i].child = spawn(h.t, role{h.workers[i].at, &w})
+	h.workers[i].child = spawn(h.t, role{Target: h.workers[i].at, Traffic: &w})
 }
 
 func (h *harness) linger() {

@@ -6,10 +6,8 @@ import (
 	"bufio"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -17,16 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
-
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver"
 )
 
-const (
-	itemCount       = 48
-	serviceVariable = "BESTBY_PROOF_SERVICE"
-)
+const itemCount = 48
 
 // A service is a child process with a cache of items and an outbox. Only its
 // outbox calls Delete.
@@ -38,26 +30,7 @@ type service struct {
 	Stalls   bool // halfway through its first batch, until it is told to go on
 }
 
-func init() {
-	if text, isService := os.LookupEnv(serviceVariable); isService {
-		logging.Disable()
-		slog.SetDefault(slog.New(slog.DiscardHandler))
-		var s service
-		must(0, json.Unmarshal([]byte(text), &s))
-		s.serve()
-		os.Exit(0)
-	}
-}
-
-func (s service) spawn(t *testing.T) *child {
-	c := &child{Cmd: testserver.Command(must(os.Executable())), t: t}
-	c.Env = append(os.Environ(), serviceVariable+"="+string(must(json.Marshal(s))), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
-	c.in, c.lines, c.Stderr = must(c.StdinPipe()), bufio.NewScanner(must(c.StdoutPipe())), os.Stderr
-	must(0, c.Start())
-	t.Cleanup(c.kill)
-	c.hear()
-	return c
-}
+func (s service) spawn(t *testing.T) *child { return spawn(t, role{Service: &s}) }
 
 func (s service) serve() {
 	ctx, db, commands := context.Background(), s.Database.open(), bufio.NewScanner(os.Stdin)

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -86,8 +84,10 @@ func TestDoctorFindsConnectionsNearTheLimit(t *testing.T) {
 
 func TestDoctorFindsTwemproxy(t *testing.T) {
 	t.Parallel()
-	bestby(t, 0, words("doctor", "memcached://"+startTwemproxy(t, testserver.StartMemcached(t), false)), "warning proxy", "auto_eject_hosts")
-	bestby(t, exitProblem, words("doctor", "redis://"+startTwemproxy(t, testserver.StartRedis(t), true)), "problem proxy", "go-redis cannot connect")
+	forMemcached := testserver.StartTwemproxy(t, testserver.StartMemcached(t).Addr)
+	forRedis := testserver.StartRedisTwemproxy(t, testserver.StartRedis(t).Addr)
+	bestby(t, 0, words("doctor", "memcached://"+forMemcached.Addr), "warning proxy", "auto_eject_hosts")
+	bestby(t, exitProblem, words("doctor", "redis://"+forRedis.Addr), "problem proxy", "go-redis cannot connect")
 }
 
 // No sharding proxy runs here. A node of a Cluster stands in for one that answers
@@ -119,33 +119,4 @@ func TestDoctorFindsAProxyByAnswersThatNoSingleServerGives(t *testing.T) {
 			t.Errorf("got the findings %s, want %q", got, want)
 		}
 	}
-}
-
-func startTwemproxy(t *testing.T, behind *testserver.Server, redis bool) (addr string) {
-	t.Helper()
-	program, err := exec.LookPath("nutcracker")
-	if err != nil && os.Getenv("BESTBY_REQUIRE_SERVERS") == "" {
-		t.Skip("nutcracker is missing (see CONTRIBUTING.md)")
-	}
-	freeAddr := func() string { // a stopped server keeps its port reserved
-		s := testserver.StartMemcached(t)
-		s.Stop()
-		return s.Addr
-	}
-	addr = freeAddr()
-	statsHost, statsPort, _ := net.SplitHostPort(freeAddr())
-	config := writeFile(t, filepath.Join(t.TempDir(), "pool.yml"), fmt.Sprintf("pool:\n  listen: %s\n  redis: %t\n  servers:\n    - %s:1\n", addr, redis, behind.Addr))
-	proxy := testserver.Command(program, "-c", config, "-a", statsHost, "-s", statsPort)
-	if err := proxy.Start(); err != nil {
-		t.Fatalf("nutcracker: %v", err)
-	}
-	t.Cleanup(func() {
-		_ = proxy.Process.Kill()
-		_ = proxy.Wait()
-	})
-	testserver.Eventually(t, "nutcracker listens", func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	})
-	return addr
 }
