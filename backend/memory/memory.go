@@ -1,11 +1,11 @@
 // Package memory is a bestby backend inside the process: for programs with one
 // instance, and for tests. It works under testing/synctest.
 //
-// It is bounded in bytes, and evicts what was least recently used.
+// It is bounded in bytes. When it is full, it evicts the Cache entries that were least
+// recently used. It evicts a Store's entries only when no Cache entry is left.
 package memory
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -17,7 +17,9 @@ import (
 
 const (
 	defaultMaxBytes = 64 << 20
-	sweepEvery      = time.Second
+
+	// sweepDelay lets one sweep free all that expires at about the same time.
+	sweepDelay = time.Second
 )
 
 // Backend implements [backend.Backend] and [backend.Watcher].
@@ -27,8 +29,8 @@ type Backend struct {
 	mu      sync.Mutex
 	items   table
 	watches map[*watch]struct{}
-	failure error
-	closed  error
+	failure error // from SetError
+	closed  error // nil or backend.ErrClosed
 
 	sweeper *time.Timer // nil unless something will expire
 	sweepAt time.Time
@@ -73,7 +75,7 @@ func (b *Backend) SetError(err error) {
 func (b *Backend) Bytes() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.items.bytes
+	return b.items.bytes()
 }
 
 func (b *Backend) unusable(ctx context.Context) error { return cmp.Or(b.closed, ctx.Err(), b.failure) }
@@ -85,7 +87,8 @@ func (b *Backend) Get(ctx context.Context, keys []string, results []backend.Resu
 	defer b.mu.Unlock()
 	err := b.unusable(ctx)
 	for i, key := range keys {
-		if results[i] = (backend.Result{Err: err}); err == nil {
+		results[i] = backend.Result{Err: err}
+		if err == nil {
 			results[i].Value, results[i].Found = b.items.get(key, now)
 		}
 	}
@@ -98,23 +101,23 @@ func (b *Backend) Apply(ctx context.Context, ops []backend.Op) []error {
 	defer b.mu.Unlock()
 	for i := range ops {
 		if errs[i] = cmp.Or(b.unusable(ctx), ops[i].Validate()); errs[i] == nil {
-			errs[i] = b.apply(&ops[i], now)
+			errs[i] = b.apply(ctx, &ops[i], now)
 		}
 	}
 	b.scheduleSweep(now)
 	return errs
 }
 
-func (b *Backend) apply(op *backend.Op, now time.Time) error {
+func (b *Backend) apply(ctx context.Context, op *backend.Op, now time.Time) error {
 	switch {
 	case !op.Allows(b.items.get(op.Key, now)):
 		return backend.ErrConflict
 	case op.Delete:
 		b.items.remove(b.items.byKey[op.Key])
-	case cost(op.Key, op.Value) > b.items.maxBytes:
-		return fmt.Errorf("%w for a memory backend of %d bytes", backend.ErrTooLarge, b.items.maxBytes)
 	default:
-		b.items.put(op.Key, bytes.Clone(op.Value), op.TTL, now)
+		if err := b.items.put(op, rankOf(ctx, op.Value), now); err != nil {
+			return err
+		}
 	}
 	b.announce(op)
 	return nil
@@ -126,7 +129,7 @@ func (b *Backend) scheduleSweep(now time.Time) {
 	if len(b.items.expiring) == 0 {
 		return
 	}
-	due := b.items.expiring[0].expires.Add(sweepEvery)
+	due := b.items.expiring[0].expires.Add(sweepDelay)
 	if b.sweeper == nil {
 		b.sweeper, b.sweepAt = time.AfterFunc(due.Sub(now), b.sweep), due
 	} else if due.Before(b.sweepAt) {

@@ -1,57 +1,80 @@
 package memory
 
 import (
+	"bytes"
 	"container/heap"
 	"container/list"
+	"fmt"
 	"time"
+
+	"github.com/bestby-go/bestby/backend"
 )
 
 // bookkeeping is about what an item costs beyond its key and value.
 const bookkeeping = 192
 
-func cost(key string, value []byte) int { return len(key) + len(value) + bookkeeping }
-
 type item struct {
-	key     string
-	value   []byte
-	expires time.Time // zero if it never does
-	use     *list.Element
-	place   int // in the heap
+	key       string
+	value     []byte
+	rank      rank
+	expires   time.Time     // zero if it never does
+	use       *list.Element // in its tier
+	heapIndex int
+}
+
+func (it *item) cost() int { return len(it.key) + len(it.value) + bookkeeping }
+
+func (it *item) hasExpired(now time.Time) bool {
+	return !it.expires.IsZero() && !now.Before(it.expires)
 }
 
 // table holds items by key, by last use and by expiry.
 type table struct {
-	maxBytes, bytes int
+	maxBytes int
 
 	byKey    map[string]*item
-	byUse    list.List
+	tiers    [rankCount]tier
 	expiring byExpiry
 }
 
+func (t *table) bytes() int { return t.tiers[reloadable].bytes + t.tiers[irreplaceable].bytes }
+
 func (t *table) get(key string, now time.Time) (value []byte, found bool) {
 	it := t.byKey[key]
-	if it == nil || !it.expires.IsZero() && !now.Before(it.expires) {
+	if it == nil || it.hasExpired(now) {
 		t.remove(it)
 		return nil, false
 	}
-	t.byUse.MoveToFront(it.use)
+	t.tiers[it.rank].byUse.MoveToFront(it.use)
 	return it.value, true
 }
 
-func (t *table) put(key string, value []byte, lifetime time.Duration, now time.Time) {
-	t.remove(t.byKey[key])
-	if t.bytes += cost(key, value); t.bytes > t.maxBytes {
+// put stores op's value. After an error the key is as it was.
+func (t *table) put(op *backend.Op, r rank, now time.Time) error {
+	it := &item{key: op.Key, value: op.Value, rank: r}
+	if t.bytes()+it.cost() > t.maxBytes {
 		t.expire(now)
 	}
-	for t.bytes > t.maxBytes {
-		t.remove(t.byUse.Back().Value.(*item))
+	switch {
+	case it.cost() > t.maxBytes:
+		return fmt.Errorf("%w for a memory backend of %d bytes", backend.ErrTooLarge, t.maxBytes)
+	case it.cost() > t.roomFor(it.key, r):
+		return fmt.Errorf("%w: Stores fill the memory backend's %d bytes; raise memory.WithMaxBytes", backend.ErrFull, t.maxBytes)
 	}
-	it := &item{key: key, value: value}
-	t.byKey[key], it.use = it, t.byUse.PushFront(it)
-	if lifetime > 0 {
-		it.expires = now.Add(lifetime)
+	t.remove(t.byKey[it.key])
+	for t.bytes()+it.cost() > t.maxBytes {
+		t.evict()
+	}
+
+	it.value = bytes.Clone(it.value)
+	t.byKey[it.key] = it
+	it.use = t.tiers[r].byUse.PushFront(it)
+	t.tiers[r].bytes += it.cost()
+	if op.TTL > 0 {
+		it.expires = now.Add(op.TTL)
 		heap.Push(&t.expiring, it)
 	}
+	return nil
 }
 
 func (t *table) remove(it *item) {
@@ -59,19 +82,20 @@ func (t *table) remove(it *item) {
 		return
 	}
 	delete(t.byKey, it.key)
-	t.byUse.Remove(it.use)
+	t.tiers[it.rank].byUse.Remove(it.use)
+	t.tiers[it.rank].bytes -= it.cost()
 	if !it.expires.IsZero() {
-		heap.Remove(&t.expiring, it.place)
+		heap.Remove(&t.expiring, it.heapIndex)
 	}
-	t.bytes -= cost(it.key, it.value)
 }
 
 func (t *table) expire(now time.Time) {
-	for len(t.expiring) > 0 && !now.Before(t.expiring[0].expires) {
+	for len(t.expiring) > 0 && t.expiring[0].hasExpired(now) {
 		t.remove(t.expiring[0])
 	}
 }
 
+// byExpiry is a heap, with the item that expires first on top.
 type byExpiry []*item
 
 func (h byExpiry) Len() int           { return len(h) }
@@ -79,11 +103,11 @@ func (h byExpiry) Less(i, j int) bool { return h[i].expires.Before(h[j].expires)
 
 func (h byExpiry) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i, j
+	h[i].heapIndex, h[j].heapIndex = i, j
 }
 
 func (h *byExpiry) Push(it any) {
-	it.(*item).place = len(*h)
+	it.(*item).heapIndex = len(*h)
 	*h = append(*h, it.(*item))
 }
 

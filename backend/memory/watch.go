@@ -19,7 +19,7 @@ type watch struct {
 func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	w := &watch{topics, l, end}
+	w := &watch{topics: topics, listener: l, end: end}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
