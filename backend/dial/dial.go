@@ -64,7 +64,7 @@ type (
 	redisBackend struct {
 		*goredis.Backend
 		client io.Closer
-		redact func(error) error
+		redact func(error) error // hides the password; every error of the driver passes through it
 	}
 	memcachedBackend struct {
 		*memcached.Backend
@@ -91,9 +91,20 @@ func (b *redisBackend) Get(ctx context.Context, keys []string, results []backend
 func (b *redisBackend) Apply(ctx context.Context, ops []backend.Op) []error {
 	errs := b.Backend.Apply(ctx, ops)
 	for i, err := range errs {
-		errs[i] = b.redact(err)
+		if late, ok := errors.AsType[*backend.LateError](err); ok {
+			errs[i] = b.redactLate(late)
+		} else {
+			errs[i] = b.redact(err)
+		}
 	}
 	return errs
+}
+
+func (b *redisBackend) redactLate(late *backend.LateError) error {
+	return &backend.LateError{
+		Err:     b.redact(late.Err),
+		Outcome: func(ctx context.Context) error { return b.redact(late.Outcome(ctx)) },
+	}
 }
 
 func (b *redisBackend) Watch(ctx context.Context, topics []string, l backend.Listener) error {

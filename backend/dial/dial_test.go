@@ -1,6 +1,7 @@
 package dial_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -158,21 +159,46 @@ type deaf struct{}
 func (deaf) Announced(string) {}
 func (deaf) Alive(time.Time)  {}
 
+// startEchoingRedis starts a server that answers a login with an error that quotes it.
+func startEchoingRedis(t *testing.T) *testserver.Server {
+	return testserver.StartRedis(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
+}
+
 func TestAPasswordThatRedisEchoesIsHidden(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartRedis(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
+	server := startEchoingRedis(t)
 	for _, secret := range []string{password, strings.Repeat(password, 40)} {
-		b, ctx := open(t, "redis://:"+secret+"@"+server.Addr), backend.WithPatience(t.Context())
-		got := make([]backend.Result, 1)
-		b.Get(ctx, []string{"k"}, got)
-		for call, err := range map[string]error{
-			"Get":   got[0].Err,
-			"Apply": b.Apply(ctx, []backend.Op{{Key: "k", Value: []byte("v")}})[0],
-			"Watch": b.(backend.Watcher).Watch(ctx, []string{"topic"}, deaf{}),
-		} {
-			if err == nil || strings.Contains(err.Error(), password) {
-				t.Errorf("%s: got %v, want an error without the password", call, err)
+		for _, query := range []string{"", "?cluster=true"} {
+			b, ctx := open(t, "redis://:"+secret+"@"+server.Addr+query), backend.WithPatience(t.Context())
+			got := make([]backend.Result, 1)
+			b.Get(ctx, []string{"k"}, got)
+			for call, err := range map[string]error{
+				"Get":   got[0].Err,
+				"Apply": b.Apply(ctx, []backend.Op{{Key: "k", Value: []byte("v")}})[0],
+				"Watch": b.(backend.Watcher).Watch(ctx, []string{"topic"}, deaf{}),
+			} {
+				if err == nil || strings.Contains(err.Error(), password) {
+					t.Errorf("%s with the query %q: got %v, want an error without the password", call, query, err)
+				}
 			}
 		}
+	}
+}
+
+func TestAPasswordThatRedisEchoesLateIsHidden(t *testing.T) {
+	t.Parallel()
+	relay := testserver.NewRelay(t, startEchoingRedis(t).Addr)
+	b := open(t, "redis://:"+password+"@"+relay.Addr)
+	relay.Delay(2 * b.Timeout())
+	var outcome string
+	testserver.Eventually(t, "the login is refused after the timeout", func() bool {
+		err := b.Apply(t.Context(), []backend.Op{{Key: "k", Delete: true}})[0]
+		if late, ok := errors.AsType[*backend.LateError](err); ok {
+			outcome = fmt.Sprint(late.Outcome(t.Context()))
+		}
+		return strings.Contains(outcome, "unknown command")
+	})
+	if strings.Contains(outcome, password) {
+		t.Errorf("got %s, want an error without the password", outcome)
 	}
 }
