@@ -4,7 +4,7 @@
 // and values are never attributes.
 //
 //	bestby.hits               keys answered, by bestby.cache.tier: local or backend
-//	bestby.misses             keys that needed a load
+//	bestby.misses             keys that needed a load, or that a Store did not find
 //	bestby.absences           answers that were "no such row"
 //	bestby.refreshes          keys reloaded ahead of their deadline
 //	bestby.loads              calls of a loader; each is also a span, bestby.load
@@ -19,7 +19,11 @@
 //	bestby.audit.mismatches   those that were wrong
 //
 // The error.type of a failed load, and of its span, is timeout, canceled, overloaded,
-// cycle, closed, unavailable or _OTHER. The span's status has the loader's error text.
+// cycle, closed, unavailable or _OTHER. The span's status repeats that word. An error's
+// text is never reported, because it can quote a key, a row or a query's parameters.
+// A loader whose errors are safe to export can add them itself:
+//
+//	trace.SpanFromContext(ctx).RecordError(err)
 //
 // [ObserveOutbox] adds the metrics of an outbox.
 //
@@ -91,14 +95,16 @@ func (o *observer) labelsOf(name string) *labels {
 	with := func(more ...attribute.KeyValue) []metric.AddOption {
 		return []metric.AddOption{metric.WithAttributes(append(more, cacheNameKey.String(name))...)}
 	}
-	l := &labels{with(), with(tierKey.String("local")), with(tierKey.String("backend"))}
+	l := &labels{plain: with(), local: with(tierKey.String("local")), backend: with(tierKey.String("backend"))}
 	o.labels.Store(name, l)
-	// A series that starts at its first event shows no increase to an alert.
+
+	// An alert looks for an increase, and would miss the first failure if the series
+	// began with it. So these series begin at 0.
 	for _, event := range []aside.Event{aside.EventStale, aside.EventBackendError, aside.EventLost} {
 		o.counters[event].Add(context.Background(), 0, l.plain...)
 	}
 	o.failures.Add(context.Background(), 0, with(errorTypeKey.String(otherError))...)
-	for _, known := range errorTypes() {
+	for _, known := range knownErrors() {
 		o.failures.Add(context.Background(), 0, with(errorTypeKey.String(known.name))...)
 	}
 	return l
@@ -132,10 +138,10 @@ func (o *observer) StartLoad(ctx context.Context, name string, keys int) (contex
 	return ctx, func(err error) {
 		outcome := []attribute.KeyValue{cacheNameKey.String(name)}
 		if err != nil {
-			kind := errorTypeOf(err)
-			outcome = append(outcome, kind)
-			span.SetAttributes(kind)
-			span.SetStatus(codes.Error, err.Error())
+			errorType := errorTypeOf(err)
+			outcome = append(outcome, errorTypeKey.String(errorType))
+			span.SetAttributes(errorTypeKey.String(errorType))
+			span.SetStatus(codes.Error, errorType)
 			o.failures.Add(ctx, 1, metric.WithAttributes(outcome...))
 		}
 		span.End()

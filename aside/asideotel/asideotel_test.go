@@ -67,7 +67,7 @@ func TestMetricsAndSpans(t *testing.T) {
 			t.Errorf("after Close: %v, %q", err, collect(t, reader))
 		}
 		ended := spans.Ended()
-		if len(ended) != 3 || ended[0].Parent().SpanID() != parent.SpanContext().SpanID() || ended[1].Status().Description != "" || ended[2].Status().Description != "down" {
+		if len(ended) != 3 || ended[0].Parent().SpanID() != parent.SpanContext().SpanID() || ended[1].Status().Description != "" || ended[2].Status().Description != "_OTHER" {
 			t.Errorf("the spans are %+v", ended)
 		}
 	})

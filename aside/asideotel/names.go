@@ -42,8 +42,8 @@ func counters() []counter {
 	}
 }
 
-// errorType is one value of error.type, and the error that it stands for.
-type errorType struct {
+// knownError is an error that has an error.type of its own.
+type knownError struct {
 	name  string
 	cause error
 }
@@ -51,10 +51,10 @@ type errorType struct {
 // otherError is OpenTelemetry's name for an error of no listed type.
 const otherError = "_OTHER"
 
-// errorTypes is a fixed list, because an error's text may quote a key or a value.
+// knownErrors is a fixed list, because an error's text may quote a key or a value.
 // The first match wins, so the library's errors precede those that they may wrap.
-func errorTypes() []errorType {
-	return []errorType{
+func knownErrors() []knownError {
+	return []knownError{
 		{name: "overloaded", cause: aside.ErrOverloaded},
 		{name: "cycle", cause: aside.ErrCycle},
 		{name: "closed", cause: aside.ErrClosed},
@@ -64,11 +64,11 @@ func errorTypes() []errorType {
 	}
 }
 
-func errorTypeOf(err error) attribute.KeyValue {
-	for _, known := range errorTypes() {
+func errorTypeOf(err error) string {
+	for _, known := range knownErrors() {
 		if errors.Is(err, known.cause) {
-			return errorTypeKey.String(known.name)
+			return known.name
 		}
 	}
-	return errorTypeKey.String(otherError)
+	return otherError
 }
