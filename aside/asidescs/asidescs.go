@@ -1,13 +1,18 @@
-// Package asidescs is a session store for github.com/alexedwards/scs/v2. Assign the
-// result of [New] to the Store field of a SessionManager.
+// Package asidescs is a session store for github.com/alexedwards/scs/v2. Give the
+// result of [New] to a SessionManager, and turn on Secure, which scs leaves off:
 //
-// A slow request cannot undo a logout or a change of id. An outage is an error, and
-// an unreadable session is a new login. Lifetimes are the SessionManager's.
+//	sessions := scs.New()
+//	sessions.Store = store
+//	sessions.Cookie.Secure = true
+//
+// The store cannot do that for you, because scs never shows it a cookie.
+//
+// A slow request cannot undo a logout or a change of token, which is scs's word for a
+// session's id. An outage is an error, and the user of an unreadable session logs in
+// again. Lifetimes are the SessionManager's.
 //
 // It does not implement All or AllCtx, so SessionManager.Iterate panics: tokens reach
-// the server only as hashes, and memcached cannot list its keys. Nor does it set
-// cookies, since scs shows a store none. scs makes them HttpOnly and SameSite=Lax;
-// set Cookie.Secure yourself.
+// the server only as hashes, and memcached cannot list its keys.
 package asidescs
 
 import (
@@ -21,9 +26,9 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// ErrEnded is the result of saving a session that was logged out, got a new id or
-// expired while the request ran. scs passes it to its ErrorFunc. After a success it
-// would send the old id again, and that cookie would replace a newer one.
+// ErrEnded is the result of saving a session that was logged out, got a new token or
+// expired while the request ran. scs passes it to its ErrorFunc. If the save reported
+// success, scs would send the old token again, and that cookie could replace a newer one.
 var ErrEnded = errors.New("bestby: the session ended while the request ran")
 
 // keepTombstones is scs's default Lifetime, and far longer than a request.
@@ -69,7 +74,7 @@ func New(b backend.Backend, o Options) (*Store, error) {
 }
 
 // FindCtx returns a session's data. One that is missing, expired or unreadable is
-// not found, so scs starts a new session under an id of its own.
+// not found, so scs starts a new session under a token of its own.
 func (s *Store) FindCtx(ctx context.Context, token string) (data []byte, found bool, err error) {
 	stored, err := s.sessions.Get(ctx, token)
 	switch {
@@ -86,7 +91,8 @@ func (s *Store) FindCtx(ctx context.Context, token string) (data []byte, found b
 
 // CommitCtx saves a session until expiry, or returns [ErrEnded].
 func (s *Store) CommitCtx(ctx context.Context, token string, data []byte, expiry time.Time) error {
-	// Set would make the entry look newer than a logout that is repeated after a restart.
+	// After a server restart, a logout is repeated only for a session that was created
+	// before it. Upsert keeps the time of creation, which Set would not.
 	var existed bool
 	_, err := s.sessions.Upsert(ctx, token, func(_ session, found bool) (session, error) {
 		next := session{Data: data, Expiry: expiry.UTC()}
@@ -99,21 +105,22 @@ func (s *Store) CommitCtx(ctx context.Context, token string, data []byte, expiry
 	if err != nil || !existed {
 		return err
 	}
-	err = s.sessions.Expire(ctx, token, ttl.Until(expiry))
+	err = s.sessions.Expire(ctx, token, ttl.Until(expiry)) // Upsert kept the old deadline
 	if errors.Is(err, aside.ErrNotFound) {
 		return ErrEnded
 	}
 	return err
 }
 
-// checkIsNew tells why token has no session, since scs saves new and old ones alike.
+// checkIsNew is for a token that has no session. It returns ErrEnded if the token once
+// had one. scs does not say, since it saves new and old sessions alike.
 func (s *Store) checkIsNew(ctx context.Context, token string) error {
 	if s.inUse.has(token) {
 		return ErrEnded
 	}
 	switch _, err := s.tombstones.Get(ctx, token); {
 	case errors.Is(err, aside.ErrNotFound):
-		return ctx.Err() // inUse forgets a request whose context has ended
+		return ctx.Err() // once ctx has ended, inUse may have forgotten the token
 	case err == nil, errors.Is(err, aside.ErrUnreadable):
 		return ErrEnded
 	default:
@@ -121,13 +128,17 @@ func (s *Store) checkIsNew(ctx context.Context, token string) error {
 	}
 }
 
-// DeleteCtx ends a session for good. One that is missing is no error.
+// DeleteCtx ends a session for good, even if ctx has ended because the user closed the
+// tab. A session that is missing is no error.
 func (s *Store) DeleteCtx(ctx context.Context, token string) error {
 	if token == "" { // scs destroys a session that it never saved
 		return nil
 	}
-	// The tombstone goes first, so a Commit that misses the session finds it. It has
-	// its own key, so the session ends by Delete, which is repeated after a restart.
+	ctx = context.WithoutCancel(ctx)
+
+	// The tombstone is written first, so a Commit that finds no session finds the
+	// tombstone. It does not overwrite the session, because only a Delete is repeated
+	// after a server restart.
 	err := s.tombstones.Set(ctx, token, true)
 	if err != nil && !errors.Is(err, backend.ErrFull) { // a full server must not stop a logout
 		return err

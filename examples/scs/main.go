@@ -33,7 +33,7 @@ func newSessions(store *asidescs.Store) *scs.SessionManager {
 	sessions := scs.New()
 	sessions.Store = store
 	sessions.IdleTimeout, sessions.Lifetime = 30*time.Minute, 12*time.Hour
-	sessions.Cookie.Secure = true
+	sessions.Cookie.Secure = true // scs leaves it off
 	sessions.ErrorFunc = answerError
 	return sessions
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -169,6 +170,28 @@ func TestFindGivesTheLastCommitUntilItExpiresOrIsDeleted(t *testing.T) {
 			_, found, err := store.Find("b")
 			return err == nil && !found
 		})
+	})
+}
+
+func TestALogoutTakesEffectAfterTheUserHasClosedTheTab(t *testing.T) {
+	backends.Each(t, func(t *testing.T, site *backends.Site) {
+		store := newStore(t, site.Open(), site.Namespace)
+		must(t, store.Commit("a", []byte("data"), time.Now().Add(time.Hour)))
+		request, closeTab := context.WithCancel(t.Context())
+		closeTab()
+		must(t, store.DeleteCtx(request, "a"))
+		wantData(t, store, "a", "")
+	})
+}
+
+func TestACommitPastItsExpiryLeavesNoSession(t *testing.T) {
+	backends.Each(t, func(t *testing.T, site *backends.Site) {
+		store := newStore(t, site.Open(), site.Namespace)
+		must(t, store.Commit("old", []byte("data"), time.Now().Add(time.Hour)))
+		for _, token := range []string{"old", "new"} {
+			must(t, store.Commit(token, []byte("data"), time.Now().Add(-time.Second)))
+			wantData(t, store, token, "")
+		}
 	})
 }
 
