@@ -27,10 +27,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime"
 	"sync"
-	"time"
-	"weak"
 
 	"github.com/gorilla/sessions"
 
@@ -56,20 +53,12 @@ type Store struct {
 
 	records *aside.Store[key, record]
 
-	// origins maps a weak pointer to a session to its *origin. A session has no
-	// room for it, because handlers may overwrite any of its fields.
+	// origins has each session's *origin, by a weak pointer to the session. The session
+	// itself cannot carry it, because handlers may overwrite any of its fields.
 	origins sync.Map
 }
 
 var _ sessions.Store = (*Store)(nil)
-
-// origin is what a session was when it was last loaded or saved.
-type origin struct {
-	id      string // "" if the server does not have the session
-	options sessions.Options
-	renewed time.Time
-	loadErr error
-}
 
 // New checks the options. It does no I/O.
 func New(b backend.Backend, o Options) (*Store, error) {
@@ -109,21 +98,12 @@ func (s *Store) New(r *http.Request, name string) (*sessions.Session, error) {
 		return session, nil
 	}
 	if err != nil {
-		*s.originOf(session) = origin{id: cookie.Value, loadErr: err}
+		*s.originOf(session) = origin{loadErr: err}
 		return session, err
 	}
 	session.ID, session.IsNew = cookie.Value, false
 	*s.originOf(session) = origin{id: session.ID, options: *session.Options, renewed: stored.Renewed}
 	return session, nil
-}
-
-func (s *Store) originOf(session *sessions.Session) *origin {
-	pointer := weak.Make(session)
-	from, known := s.origins.LoadOrStore(pointer, &origin{})
-	if !known {
-		runtime.AddCleanup(session, s.origins.Delete, any(pointer))
-	}
-	return from.(*origin)
 }
 
 // Save stores the session, or deletes it if its MaxAge is negative. If the session
@@ -139,7 +119,7 @@ func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.S
 	old := key{Cookie: session.Name(), ID: from.id}
 
 	if options.MaxAge < 0 {
-		if err := s.logOut(r.Context(), old); err != nil {
+		if err := s.logOut(r, old); err != nil {
 			return err
 		}
 		session.ID, *from = "", origin{}
@@ -155,9 +135,9 @@ func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.S
 	}
 
 	switch {
-	case from.id == "" || session.ID != from.id:
+	case from.needsNewID(session):
 		cookie.Value, err = s.issueID(r.Context(), old, stored)
-	case options != from.options || time.Since(from.renewed) >= lifetime(options.MaxAge)/renewAfter:
+	case from.needsRenewal(options):
 		cookie.Value, err = from.id, s.renew(r.Context(), old, stored)
 	default:
 		// No cookie is sent: if the response were slow, it could replace a newer id.
@@ -173,11 +153,17 @@ func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.S
 	return nil
 }
 
-func (s *Store) logOut(ctx context.Context, old key) error {
+// logOut deletes the session that was loaded, or else the one that the request's cookie
+// names. The handler may not have loaded that, or only other processes can read it.
+func (s *Store) logOut(r *http.Request, old key) error {
 	if old.ID == "" {
-		return nil
+		cookie, err := r.Cookie(old.Cookie)
+		if err != nil {
+			return nil //nolint:nilerr // without a cookie there is no session to end
+		}
+		old.ID = cookie.Value
 	}
-	return s.records.Delete(context.WithoutCancel(ctx), old) // even if the user has closed the tab
+	return s.records.Delete(context.WithoutCancel(r.Context()), old) // even if the user has closed the tab
 }
 
 // issueID stores a session under a new id, and ends the old one if there is one.

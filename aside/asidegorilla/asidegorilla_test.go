@@ -199,6 +199,28 @@ func TestAnUnreadableOrMadeUpSessionIsANewLogin(t *testing.T) {
 	})
 }
 
+// During a deploy, other processes may be able to read what this one cannot.
+func TestALogoutEndsASessionThatThisProcessCannotRead(t *testing.T) {
+	loggedIn(t, func(t *testing.T, b *browser) {
+		k := key{Cookie: "sid", ID: b.id()}
+		want(t, "spoiling", b.store.records.Replace(t.Context(), k, record{Values: []byte("?")}), nil)
+		want(t, "the logout", b.visit(logOut).saveErr, nil)
+		_, err := b.store.records.Get(t.Context(), k)
+		want(t, "the session on the server", err, aside.ErrNotFound)
+	})
+}
+
+func TestALogoutNeedNotLoadTheSession(t *testing.T) {
+	loggedIn(t, func(t *testing.T, b *browser) {
+		r := httptest.NewRequest(http.MethodPost, "/", nil)
+		r.AddCookie(&http.Cookie{Name: "sid", Value: b.id()})
+		blank := sessions.NewSession(b.store, "sid")
+		logOut(blank)
+		want(t, "the logout", blank.Save(r, httptest.NewRecorder()), nil)
+		want(t, "the old id's user", b.visit(nil).user, nil)
+	})
+}
+
 func TestLifetimesFollowTheSessionsOptions(t *testing.T) {
 	loggedIn(t, func(t *testing.T, b *browser) {
 		for maxAge, expected := range map[int]time.Duration{0: 24 * time.Hour, 3600: time.Hour, 90 * 86400: 90 * 24 * time.Hour} {

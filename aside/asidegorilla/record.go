@@ -13,12 +13,7 @@ import (
 	"github.com/bestby-go/bestby/aside"
 )
 
-const (
-	defaultMaxAge = 24 * 60 * 60
-
-	// renewAfter is the part of a lifetime that passes between two renewals.
-	renewAfter = 50
-)
+const defaultMaxAge = 24 * 60 * 60 // in seconds, as MaxAge is
 
 // key has the cookie's name, so that one cookie's id is no use in another.
 type key struct{ Cookie, ID string }
