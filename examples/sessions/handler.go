@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ func newHandler(env program.Env) (http.Handler, error) {
 		if err := errors.Join(sessions.Delete(r.Context(), old), sessions.Add(r.Context(), id, session{r.FormValue("user")})); err != nil {
 			return err
 		}
-		setCookie(w, r, id)
+		setCookie(w, id)
 		return nil
 	})
 	handle(mux, "GET /me", func(w http.ResponseWriter, r *http.Request, id string) error {
@@ -50,7 +51,7 @@ func newHandler(env program.Env) (http.Handler, error) {
 		if err := sessions.Rename(r.Context(), old, id); err != nil {
 			return err
 		}
-		setCookie(w, r, id)
+		setCookie(w, id)
 		return nil
 	})
 	handle(mux, "POST /logout", func(_ http.ResponseWriter, r *http.Request, id string) error {
@@ -68,6 +69,9 @@ func newHandler(env program.Env) (http.Handler, error) {
 
 func handle(mux *http.ServeMux, pattern string, serve func(w http.ResponseWriter, r *http.Request, id string) error) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		// A logout must finish even if the user has closed the tab.
+		r = r.WithContext(context.WithoutCancel(r.Context()))
+
 		var id string
 		if cookie, err := r.Cookie(cookieName); err == nil {
 			id = cookie.Value
@@ -82,6 +86,8 @@ func handle(mux *http.ServeMux, pattern string, serve func(w http.ResponseWriter
 	})
 }
 
-func setCookie(w http.ResponseWriter, r *http.Request, id string) {
-	http.SetCookie(w, &http.Cookie{Name: cookieName, Value: id, Path: "/", HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteLaxMode})
+// setCookie does not make Secure depend on the request, which is plain HTTP behind a
+// proxy that ends TLS.
+func setCookie(w http.ResponseWriter, id string) {
+	http.SetCookie(w, &http.Cookie{Name: cookieName, Value: id, Path: "/", HttpOnly: true, Secure: true, SameSite: http.SameSiteLaxMode})
 }

@@ -34,10 +34,10 @@ func run(ctx context.Context, env program.Env) error {
 	if err != nil {
 		return err
 	}
-	server := httptest.NewServer(handler)
+	server := httptest.NewTLSServer(handler) // the cookie is Secure
 	defer server.Close()
 
-	devices := map[string]*http.Client{"laptop": newDevice(), "phone": newDevice()}
+	devices := map[string]*http.Client{"laptop": newDevice(server), "phone": newDevice(server)}
 	for _, step := range []string{
 		"laptop GET /me", "laptop POST /login?user=demo", "phone POST /login?user=demo", "laptop POST /rotate", "laptop GET /me",
 		"phone POST /logout-everywhere", "laptop GET /me", "laptop POST /login?user=demo", "laptop POST /logout", "laptop GET /me",
@@ -52,9 +52,9 @@ func run(ctx context.Context, env program.Env) error {
 	return nil
 }
 
-func newDevice() *http.Client {
+func newDevice(server *httptest.Server) *http.Client {
 	jar, _ := cookiejar.New(nil) // it never fails
-	return &http.Client{Jar: jar}
+	return &http.Client{Jar: jar, Transport: server.Client().Transport}
 }
 
 func call(ctx context.Context, device *http.Client, method, url string) (string, error) {

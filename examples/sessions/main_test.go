@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -94,6 +95,42 @@ func TestASessionThatNoLongerFitsItsTypeAsksForANewLogin(t *testing.T) {
 		}
 		if set := w.Result().Cookies(); len(set) > 0 {
 			cookie = set[0]
+		}
+	}
+}
+
+// Behind a proxy that ends TLS, the handler sees plain HTTP.
+func TestTheCookieIsSecureOnAPlainRequestToo(t *testing.T) {
+	handler, err := newHandler(programtest.Env(t, backends.NewSite(t, "memory")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest("POST", "/login?user=a", nil))
+	if cookies := w.Result().Cookies(); len(cookies) != 1 || !cookies[0].Secure {
+		t.Errorf("got the cookies %v, want one that is Secure", cookies)
+	}
+}
+
+func TestALogoutTakesEffectAfterTheUserHasClosedTheTab(t *testing.T) {
+	handler, err := newHandler(programtest.Env(t, backends.NewSite(t, "memory")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	closedTab, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, path := range []string{"/logout", "/logout-everywhere"} {
+		login := httptest.NewRecorder()
+		handler.ServeHTTP(login, httptest.NewRequest("POST", "/login?user=a", nil))
+		send := func(ctx context.Context, method, path string) (status int) {
+			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, method, path, nil)
+			r.AddCookie(login.Result().Cookies()[0])
+			handler.ServeHTTP(w, r)
+			return w.Code
+		}
+		send(closedTab, "POST", path)
+		if got := send(t.Context(), "GET", "/me"); got != 401 {
+			t.Errorf("after %s: got %d, want 401", path, got)
 		}
 	}
 }
