@@ -32,8 +32,10 @@ const (
 // Policies are comparable; daily ones are equal only if they share a
 // *time.Location.
 type Policy struct {
+	// These two make a decoder fail where it would skip a table; see guard.go.
 	tomlGuard
-	tableNeedsMapstructureV2_5OrWriteOneString mapstructureGuard `mapstructure:",squash" koanf:",squash" yaml:",squash" toml:",squash"` //nolint:unused,revive,staticcheck // its name is an error message
+	//nolint:unused,revive,staticcheck // only mapstructure reads this field and its tags
+	tableNeedsMapstructureV2_5OrWriteOneString `mapstructure:",squash" koanf:",squash" json:",squash" yaml:",squash" toml:",squash"`
 
 	kind      kind
 	jitterSet bool

@@ -135,15 +135,19 @@ func TestBothFormsInYAMLReplaceADefault(t *testing.T) {
 
 // DisableUnmarshaler makes mapstructure decode as it did before v2.5.0.
 func TestOldMapstructureRefusesATable(t *testing.T) {
-	check(t, map[string]reader{
-		"viper": withViper("yaml", nil, func(c *mapstructure.DecoderConfig) {
-			c.DisableUnmarshaler, c.DecodeHook = true, mapstructure.TextUnmarshallerHookFunc()
-		}),
+	readers := map[string]reader{
 		"koanf": withKoanf(yaml.Unmarshal, &mapstructure.DecoderConfig{
 			DisableUnmarshaler: true, DecodeHook: mapstructure.TextUnmarshallerHookFunc(),
 		}),
-	}, []outcome{
+	}
+	for _, tag := range []string{"mapstructure", "json", "yaml", "toml"} {
+		readers["viper with the TagName "+tag] = withViper("yaml", nil, func(c *mapstructure.DecoderConfig) {
+			c.DisableUnmarshaler, c.DecodeHook, c.TagName = true, mapstructure.TextUnmarshallerHookFunc(), tag
+		})
+	}
+	check(t, readers, []outcome{
 		{document: `ttl: 5m`, policy: "5m"},
+		{document: `ttl: {lifetme: 1h}`, failure: "tableNeedsMapstructureV2_5OrWriteOneString"},
 		{document: `ttl: {idle: 5m, lifetime: 1h}`, failure: "tableNeedsMapstructureV2_5OrWriteOneString"},
 	})
 }
@@ -162,6 +166,16 @@ func TestPelletierReadsAStringAndRefusesATable(t *testing.T) {
 		outcomes = append(outcomes, outcome{document: "[ttl]\n" + key + " = '1h'", failure: "write one string"})
 	}
 	check(t, map[string]reader{"pelletier": withPelletier}, outcomes)
+}
+
+func TestStrictPelletierRefusesATableOfMisspeltKeys(t *testing.T) {
+	strict := func(document string, into *config) error {
+		return pelletier.NewDecoder(strings.NewReader(document)).DisallowUnknownFields().Decode(into)
+	}
+	check(t, map[string]reader{"strict pelletier": strict}, []outcome{
+		{document: `ttl = "idle=5m, lifetime=1h"`, policy: sliding},
+		{document: "[ttl]\nlifetme = '1h'", failure: "strict mode"},
+	})
 }
 
 // pelletier/go-toml v2.2 passes nil for an inline table.
