@@ -23,7 +23,7 @@ const (
 type dialect interface {
 	quoteTable(name string) string
 	quote(name string) string
-	outbox() string // quoted
+	outboxTable() string // quoted
 	deleteRows(ids []int64) string
 	createTable() string
 	createTriggers(r Rule) []string
@@ -87,7 +87,7 @@ func joinIDs(ids []int64, separator string) string {
 	return strings.Join(list, separator)
 }
 
-// trigger is one for a single event, as MySQL and SQLite have them.
+// trigger is a row trigger of MySQL or SQLite, where each has a single event.
 type trigger struct{ name, event, body string }
 
 func rowTriggers(base, onInsert, onUpdate, onDelete string) []trigger {
@@ -119,6 +119,7 @@ func notCurrent(what string) error {
 }
 
 // query reads all rows, so that the connection is free again when it returns.
+// targets says where in a T the columns go.
 func query[T any](ctx context.Context, db *sql.DB, targets func(*T) []any, statement string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()

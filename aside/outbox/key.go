@@ -16,14 +16,14 @@ import (
 
 // value is one column of a key. A trigger writes a key as a JSON array with one
 // element for each column: null, "t:" and its text, or "x:" and its bytes in hex.
-// The tag is needed because Outbox.SQL does not know the types of the columns.
+// The prefix is needed because Outbox.SQL does not know the types of the columns.
 type value struct {
 	data     string
 	isBinary bool
 }
 
 // No error in this file quotes a key, since keys may be secret.
-var errMalformed = errors.New("the row is not a JSON array of tagged columns")
+var errMalformed = errors.New("the row is not a JSON array of columns as a trigger writes them")
 
 func decodeValues(encoded string) ([]value, error) {
 	var columns []*string
@@ -65,10 +65,10 @@ type field struct {
 	set  setter
 }
 
-// setter reports whether the value fits.
+// setter stores v in target, and reports whether v fits its type.
 type setter func(target reflect.Value, v value) bool
 
-func fill(key reflect.Value, fields []field, values []value) error {
+func setKey(key reflect.Value, fields []field, values []value) error {
 	if len(values) != len(fields) {
 		return fmt.Errorf("the row has %d column(s), but the key needs %d", len(values), len(fields))
 	}
@@ -127,7 +127,8 @@ func setterFor(t reflect.Type) setter {
 	return nil
 }
 
-// hasOwnText discounts an UnmarshalText that is promoted from one field of many.
+// hasOwnText reports whether one column's text can set all of t. An UnmarshalText
+// that t gets from an embedded field would leave the other fields empty.
 func hasOwnText(t reflect.Type) bool {
 	if t.Kind() == reflect.Struct && t.NumField() > 1 {
 		for f := range t.Fields() {

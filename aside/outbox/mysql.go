@@ -12,18 +12,18 @@ type mysql struct{ table string }
 
 func (mysql) quote(name string) string        { return enclose("`", name) }
 func (d mysql) quoteTable(name string) string { return d.quote(name) }
-func (d mysql) outbox() string                { return d.quote(d.table) }
+func (d mysql) outboxTable() string           { return d.quote(d.table) }
 
 // deleteRows looks up each id by a join. With IN, InnoDB also locks neighbouring
 // rows, and so waits for writers that have not committed yet.
 func (d mysql) deleteRows(ids []int64) string {
 	return fmt.Sprintf("DELETE %[1]s FROM (SELECT %[2]s AS id) AS bestby_delivered STRAIGHT_JOIN %[1]s FORCE INDEX (PRIMARY) ON %[1]s.id = bestby_delivered.id",
-		d.outbox(), joinIDs(ids, " AS id UNION ALL SELECT "))
+		d.outboxTable(), joinIDs(ids, " AS id UNION ALL SELECT "))
 }
 
 // createTable uses blobs, which no connection's character set can change.
 func (d mysql) createTable() string {
-	return "CREATE TABLE IF NOT EXISTS " + d.outbox() +
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
 		" (id bigint NOT NULL AUTO_INCREMENT PRIMARY KEY, rule_name blob NOT NULL, key_columns longblob NOT NULL) ENGINE = InnoDB"
 }
 
@@ -37,14 +37,14 @@ func (d mysql) key(r Rule, row string) string {
 func (d mysql) triggers(r Rule) []trigger {
 	insert := func(row string) string {
 		// The name is in hex, because what a backslash means depends on sql_mode.
-		return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) VALUES (X'%x', %s);", d.outbox(), r.name, d.key(r, row))
+		return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) VALUES (X'%x', %s);", d.outboxTable(), r.name, d.key(r, row))
 	}
 	onUpdate := fmt.Sprintf("%s IF %s <> %s THEN %s END IF;", insert("OLD"), d.key(r, "NEW"), d.key(r, "OLD"), insert("NEW"))
 	return rowTriggers(baseName(d.table, r), labelled(insert("NEW")), labelled(onUpdate), labelled(insert("OLD")))
 }
 
-// labelled names a block after its text. The server rewrites the text that it
-// shows, so check goes by the label.
+// labelled wraps statements in a block whose label is their hash. The server rewrites
+// the body of a trigger when it shows it, so check compares only the labels.
 func labelled(statements string) string {
 	return fmt.Sprintf("v%s: BEGIN %s END", digest(statements), statements)
 }

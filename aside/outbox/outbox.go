@@ -3,8 +3,11 @@
 //
 // Triggers write the old and the new key of each changed row into one table, in the
 // writer's own transaction. Every process polls that table, invalidates the keys,
-// and deletes the rows that it delivered. This is a safety net, one poll behind the
-// commit. To read your own writes, use aside.Write as well.
+// and deletes the rows whose invalidation has landed. One such round through the
+// table is a pass, and a row whose key was invalidated is delivered.
+//
+// This is a safety net, one pass behind the commit. To read your own writes, use
+// aside.Write as well.
 package outbox
 
 import (
@@ -33,8 +36,8 @@ type Options struct {
 	// On PostgreSQL it may be written as schema.table.
 	Table string
 
-	// Every is the pause between two polls. The default is 100 ms. The pause grows,
-	// to at most 5 s, while polls are slow.
+	// Every is the pause between two passes. The default is 100 ms. The pause grows,
+	// to at most 5 s, while passes are slow.
 	Every time.Duration
 
 	Logger *slog.Logger // the default is slog.Default
@@ -116,7 +119,9 @@ func (o *Outbox) SQL() []string {
 }
 
 // Check returns an error unless the table and every rule's triggers are there,
-// enabled and current. It also refuses a schema in which changes escape them:
+// enabled and current. It refuses a connection that cannot delete from the table,
+// such as one to a read-only replica. It also refuses a schema in which changes
+// escape the triggers:
 //
 //   - On PostgreSQL, a partition that was added after [Outbox.SQL] last ran.
 //   - On MySQL, a foreign key that cascades into a watched table, and a key column
@@ -129,7 +134,7 @@ func (o *Outbox) SQL() []string {
 // it at READ COMMITTED. Where a change escapes, call the Cache's Clear afterwards.
 func (o *Outbox) Check(ctx context.Context) error {
 	var faults []error
-	if _, err := o.readPage(ctx, 0); err != nil {
+	if err := o.checkTable(ctx); err != nil {
 		faults = append(faults, fmt.Errorf("bestby: outbox: %w", err))
 	}
 	for _, r := range o.rules {
@@ -140,6 +145,20 @@ func (o *Outbox) Check(ctx context.Context) error {
 	return errors.Join(faults...)
 }
 
+func (o *Outbox) checkTable(ctx context.Context) error {
+	if _, err := o.readPage(ctx, 0); err != nil {
+		return err
+	}
+	if _, isSQLite := o.dialect.(sqlite); isSQLite {
+		return nil // it has no privileges, and a DELETE would have to wait for every writer
+	}
+	const noSuchID = 0
+	if _, err := o.deleteRows(ctx, []int64{noSuchID}); err != nil {
+		return fmt.Errorf("%w (connect to the primary, as a user who may delete from that table)", err)
+	}
+	return nil
+}
+
 func (o *Outbox) checkRule(ctx context.Context, r Rule) error {
 	if _, err := o.db.ExecContext(ctx, selectKeyColumns(o.dialect, r)); err != nil {
 		return fmt.Errorf("reading the key columns: %w", err)
@@ -147,14 +166,17 @@ func (o *Outbox) checkRule(ctx context.Context, r Rule) error {
 	return o.dialect.check(ctx, o.db, r)
 }
 
-// Run polls until ctx ends, and returns that error. Call it in every process: while
-// the cache's server is down, that is how each learns which keys to bypass.
-// Failures are logged, counted and retried.
+// Run makes pass after pass until ctx ends, and returns that error. Failures are
+// logged, counted and retried.
+//
+// Call it in every process. While the cache's server is down, each process then
+// learns which keys have changed, and does not serve their old entries when the
+// server returns.
 func (o *Outbox) Run(ctx context.Context) error {
 	for {
-		p := pass{Outbox: o}
+		p := pass{box: o}
 		if err := p.run(ctx); err != nil && ctx.Err() == nil {
-			o.report.warn("bestby: the outbox could not deliver everything, and will try again", "", "error", err)
+			o.report.warn(warning{message: "bestby: the outbox could not deliver everything, and will try again"}, "error", err)
 		}
 		if !task.Sleep(ctx, p.pause()) {
 			return ctx.Err()
@@ -162,11 +184,11 @@ func (o *Outbox) Run(ctx context.Context) error {
 	}
 }
 
-// Drain goes through the table once. When it returns nil, the keys of every commit
+// Drain makes one pass. When it returns nil, the keys of every commit
 // before the call have been invalidated. After an error, the rows that were not
 // delivered are still in the table.
 func (o *Outbox) Drain(ctx context.Context) error {
-	p := pass{Outbox: o}
+	p := pass{box: o}
 	if err := p.run(ctx); err != nil {
 		return fmt.Errorf("bestby: outbox: %w", err)
 	}

@@ -65,7 +65,7 @@ func FuzzKey(f *testing.F) {
 		}
 		encoded, _ := json.Marshal([]string{fmt.Sprint("t:", number), "t:" + text, fmt.Sprintf("x:%x", junk)})
 		err := keys.add(string(encoded))
-		_ = keys.deliver(t.Context())
+		_ = keys.invalidateAll(t.Context())
 		if want := (key{number, text, junk}); err != nil || !slices.Contains(got, want) {
 			t.Errorf("%s gave %v and %v, want %v", encoded, got, err, want)
 		}

@@ -11,7 +11,7 @@ import (
 type postgres struct{ table string }
 
 func (postgres) quote(name string) string { return enclose(`"`, name) }
-func (d postgres) outbox() string         { return d.quoteTable(d.table) }
+func (d postgres) outboxTable() string    { return d.quoteTable(d.table) }
 
 func (d postgres) quoteTable(name string) string {
 	if schema, table, ok := strings.Cut(name, "."); ok {
@@ -30,14 +30,15 @@ func (postgres) literal(text string) string {
 }
 
 func (d postgres) createTable() string {
-	return "CREATE TABLE IF NOT EXISTS " + d.outbox() +
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
 		" (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, rule_name text NOT NULL, key_columns text NOT NULL)"
 }
 
-// deleteRows gives the index only the range. Offered the list as well, the planner
-// prices a lookup for each id, and prefers to scan the whole table for every page.
+// deleteRows writes "id + 0" so that the index serves only the range. If the planner
+// could use it for the list, it would count a lookup for each id, and choose to scan
+// the whole table for every page instead.
 func (d postgres) deleteRows(ids []int64) string {
-	return fmt.Sprintf("DELETE FROM %s WHERE id BETWEEN %d AND %d AND id + 0 IN (%s)", d.outbox(), slices.Min(ids), slices.Max(ids), joinIDs(ids, ","))
+	return fmt.Sprintf("DELETE FROM %s WHERE id BETWEEN %d AND %d AND id + 0 IN (%s)", d.outboxTable(), slices.Min(ids), slices.Max(ids), joinIDs(ids, ","))
 }
 
 // key encodes a row's key. COALESCE reduces a domain to its base type.
@@ -76,22 +77,24 @@ BEGIN
 END
 `, insert, d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `), d.key(r, "OLD"), d.key(r, "NEW"))
 	return fmt.Sprintf("replace(%s, '%s', (SELECT format('%%s.%%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = %s::regclass))",
-		d.literal(body), placeholder, d.literal(d.outbox()))
+		d.literal(body), placeholder, d.literal(d.outboxTable()))
 }
 
-// family is a query for a table with its partitions and heirs. A partition gets its
-// row trigger from its parent, but not the one for TRUNCATE.
+// family is a query for the watched table, its partitions, and the tables that
+// inherit from it. Each needs a trigger for TRUNCATE. All but the partitions, which
+// get their parent's, need a row trigger too.
 func (d postgres) family(r Rule) string {
-	return fmt.Sprintf(`WITH RECURSIVE family (member, has_own_trigger) AS (
+	return fmt.Sprintf(`WITH RECURSIVE family (member, needs_own_row_trigger) AS (
     SELECT %s::regclass::oid, true
     UNION SELECT inhrelid, NOT relispartition FROM family JOIN pg_inherits ON inhparent = member JOIN pg_class ON oid = inhrelid
-  ) SELECT member::regclass, has_own_trigger FROM family`, d.literal(d.quoteTable(r.table)))
+  ) SELECT member::regclass, needs_own_row_trigger FROM family`, d.literal(d.quoteTable(r.table)))
 }
 
 // createTriggers is one statement, so that no writer sees it half done.
 //
-// SECURITY DEFINER lets in writers who have no right to the outbox. The settings keep
-// a writer's own from changing a key's text. ENABLE ALWAYS covers replicated writes.
+//   - SECURITY DEFINER lets the trigger work for writers who may not touch the outbox.
+//   - The function's settings give a key the same text in every writer's session.
+//   - ENABLE ALWAYS fires the triggers for replicated writes too.
 func (d postgres) createTriggers(r Rule) []string {
 	return []string{"DO " + d.literal(fmt.Sprintf(`
 DECLARE
@@ -110,7 +113,7 @@ BEGIN
     EXECUTE format('ALTER TABLE %%s ENABLE ALWAYS TRIGGER %[1]s_row, ENABLE ALWAYS TRIGGER %[1]s_truncate', watched);
   END LOOP;
 END
-`, baseName(d.table, r), d.literal(d.outbox()), d.source(r), d.family(r)))}
+`, baseName(d.table, r), d.literal(d.outboxTable()), d.source(r), d.family(r)))}
 }
 
 func (d postgres) check(ctx context.Context, db *sql.DB, r Rule) error {

@@ -30,8 +30,9 @@ type Rule struct {
 // they are. A time.Time is in UTC. Text that ends in spaces is delivered both with
 // and without them, because char(n) pads.
 //
-// Whoever knows a rule's name consumes its rows. So deployments with separate
-// caches must use different names, and so must a rule whose key changes its meaning.
+// A row is deleted by the first process that has a rule of its name. So give a rule
+// a new name when its columns change, and give each deployment that has its own
+// cache its own Options.Table.
 //
 // Names of tables and columns are quoted, so spell them as the database stores them.
 // On PostgreSQL, table may be written as schema.table. [New] reports a bad rule.
@@ -70,8 +71,8 @@ func validateName(what, name string) error {
 
 // batch gathers the keys of one rule, and hides their type.
 type batch interface {
-	add(encoded string) error
-	deliver(ctx context.Context) error
+	add(keyColumns string) error
+	invalidateAll(ctx context.Context) error
 }
 
 type typedBatch[K comparable] struct {
@@ -81,8 +82,10 @@ type typedBatch[K comparable] struct {
 	seen       map[K]bool
 }
 
-func (b *typedBatch[K]) add(encoded string) error {
-	values, err := decodeValues(encoded)
+// add takes a key as a trigger wrote it. Trailing spaces may be the padding of a
+// char(n) or part of the key, so it adds both forms, and either one is enough.
+func (b *typedBatch[K]) add(keyColumns string) error {
+	values, err := decodeValues(keyColumns)
 	if err != nil {
 		return err
 	}
@@ -95,7 +98,7 @@ func (b *typedBatch[K]) add(encoded string) error {
 
 func (b *typedBatch[K]) addKey(values []value) error {
 	var key K
-	if err := fill(reflect.ValueOf(&key).Elem(), b.fields, values); err != nil {
+	if err := setKey(reflect.ValueOf(&key).Elem(), b.fields, values); err != nil {
 		return err
 	}
 	if !b.seen[key] {
@@ -105,7 +108,7 @@ func (b *typedBatch[K]) addKey(values []value) error {
 	return nil
 }
 
-func (b *typedBatch[K]) deliver(ctx context.Context) error {
+func (b *typedBatch[K]) invalidateAll(ctx context.Context) error {
 	if len(b.keys) == 0 {
 		return nil
 	}

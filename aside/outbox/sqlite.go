@@ -11,16 +11,16 @@ type sqlite struct{ table string }
 
 func (sqlite) quote(name string) string        { return enclose(`"`, name) }
 func (d sqlite) quoteTable(name string) string { return d.quote(name) }
-func (d sqlite) outbox() string                { return d.quote(d.table) }
+func (d sqlite) outboxTable() string           { return d.quote(d.table) }
 
 func (d sqlite) deleteRows(ids []int64) string {
-	return fmt.Sprintf("DELETE FROM %s WHERE id IN (%s)", d.outbox(), joinIDs(ids, ","))
+	return fmt.Sprintf("DELETE FROM %s WHERE id IN (%s)", d.outboxTable(), joinIDs(ids, ","))
 }
 
 // createTable needs AUTOINCREMENT. Otherwise a new row could take the id of one that
 // a slower process is about to delete.
 func (d sqlite) createTable() string {
-	return "CREATE TABLE IF NOT EXISTS " + d.outbox() +
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
 		" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL)"
 }
 
@@ -31,7 +31,7 @@ func (d sqlite) key(r Rule, row string) string {
 
 func (d sqlite) triggers(r Rule) []trigger {
 	insert := func(row string) string {
-		return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) SELECT %s, %s", d.outbox(), enclose("'", r.name), d.key(r, row))
+		return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) SELECT %s, %s", d.outboxTable(), enclose("'", r.name), d.key(r, row))
 	}
 	block := func(statements string) string { return "BEGIN " + statements + "; END" }
 	onUpdate := fmt.Sprintf("%s; %s WHERE %s <> %s", insert("OLD"), insert("NEW"), d.key(r, "NEW"), d.key(r, "OLD"))

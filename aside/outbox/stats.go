@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// warnEvery keeps a fault that lasts from filling the log at every poll.
+// warnEvery keeps a fault that lasts from filling the log at every pass.
 const warnEvery = time.Minute
 
 // Stats describes the work of one [Outbox] since [New].
@@ -33,7 +33,10 @@ type report struct {
 	warned   map[warning]time.Time
 }
 
-type warning struct{ message, rule string }
+type warning struct {
+	message string
+	rule    string // empty if it is about no single rule
+}
 
 func newReport(logger *slog.Logger) *report {
 	return &report{logger: logger, caughtUp: time.Now(), warned: map[warning]time.Time{}}
@@ -49,7 +52,7 @@ func (r *report) completed(began time.Time, unknown uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stats.Passes++
-	if !began.Before(r.caughtUp) { // Drain and Run overlap
+	if !began.Before(r.caughtUp) { // a Drain beside Run can end an older pass later
 		r.caughtUp, r.stats.Unknown = began, unknown
 	}
 }
@@ -62,15 +65,15 @@ func (r *report) snapshot() Stats {
 	return stats
 }
 
-// warn logs a message, unless it has just done so for the same rule.
-func (r *report) warn(message, rule string, attributes ...any) {
-	if !r.isDue(warning{message: message, rule: rule}) {
+// warn logs w, unless it has done so within warnEvery.
+func (r *report) warn(w warning, attributes ...any) {
+	if !r.isDue(w) {
 		return
 	}
-	if rule != "" {
-		attributes = append(attributes, "rule", rule)
+	if w.rule != "" {
+		attributes = append(attributes, "rule", w.rule)
 	}
-	r.logger.Warn(message, attributes...)
+	r.logger.Warn(w.message, attributes...)
 }
 
 func (r *report) isDue(w warning) bool {

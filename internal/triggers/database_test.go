@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	_ "github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib"
@@ -62,7 +61,7 @@ func connect(t *testing.T, driver, source string) *sql.DB {
 	db, err := sql.Open(driver, source)
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
-	eventually(t, "the database to start", func() bool { return db.Ping() == nil })
+	testserver.Eventually(t, "the database is up", func() bool { return db.Ping() == nil })
 	return db
 }
 
@@ -222,14 +221,5 @@ func expectError(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
 		t.Fatalf("got %v, want an error about %q", err, text)
-	}
-}
-
-func eventually(t *testing.T, what string, isDone func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !isDone(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("waited a minute for " + what)
-		}
 	}
 }

@@ -53,7 +53,7 @@ func TestRunDeliversUntilItsContextEnds(t *testing.T) {
 		ended := make(chan error, 1)
 		go func() { ended <- o.Run(ctx) }()
 		d.exec("INSERT INTO products VALUES (1, 0)")
-		eventually(t, "key 1", func() bool { return got.take()[1] > 0 })
+		testserver.Eventually(t, "key 1 is delivered", func() bool { return got.take()[1] > 0 })
 		stop()
 		if err := <-ended; !errors.Is(err, context.Canceled) {
 			t.Errorf("Run returned %v, want context.Canceled", err)
@@ -109,7 +109,7 @@ func TestADrainInsideWriteKeepsItsRowsDuringAnOutage(t *testing.T) {
 			t.Errorf("Drain returned %v, want ErrPending", drained)
 		}
 		d.expectRows(1)
-		eventually(t, "a Drain that succeeds", func() bool { return o.Drain(t.Context()) == nil })
+		testserver.Eventually(t, "a Drain succeeds", func() bool { return o.Drain(t.Context()) == nil })
 		d.expectRows(0)
 	})
 }

@@ -111,3 +111,17 @@ func TestSQLiteRefusesAReplaceThatWouldEscape(t *testing.T) {
 		got.expect(t, o, 2, 3)
 	}
 }
+
+// On a replica that lags, Drain would find an empty table and return nil.
+func TestCheckRefusesAConnectionThatCannotWrite(t *testing.T) {
+	on(t, onServers, func(t *testing.T, d *database) {
+		o, got := d.products()
+		d.exec("INSERT INTO products VALUES (1, 0)")
+		must(t, o.Check(t.Context()))
+		got.expect(t, o, 1) // Check deleted nothing
+
+		d.SetMaxOpenConns(1) // so that the next setting holds for every statement
+		d.exec(d.pick("SET default_transaction_read_only = on", "SET SESSION TRANSACTION READ ONLY", ""))
+		expectError(t, o.Check(t.Context()), "primary")
+	})
+}
