@@ -30,7 +30,7 @@ type checkup struct {
 	Server   string    `json:"server"`
 	Findings []finding `json:"findings"`
 
-	stats map[string]string
+	stats map[string]string // from Redis's INFO, or memcached's stats
 }
 
 func newCheckup(server string) *checkup {
@@ -38,7 +38,7 @@ func newCheckup(server string) *checkup {
 }
 
 func doctor(ctx context.Context, c *call) error {
-	namespace := c.String("namespace", "bb", "check the permissions for keys in this `namespace`")
+	namespace := c.flags.String("namespace", "bb", "check the permissions for keys in this `namespace`")
 	s, _, err := c.parseWithURL()
 	if err != nil {
 		return err
@@ -61,7 +61,8 @@ func doctor(ctx context.Context, c *call) error {
 		for _, u := range checkups {
 			fmt.Fprintln(w, u.Server)
 			for _, f := range u.Findings {
-				if fmt.Fprintf(w, "  %s\t%s\t%s\n", f.Level, f.Check, f.Detail); f.Fix != "" {
+				fmt.Fprintf(w, "  %s\t%s\t%s\n", f.Level, f.Check, f.Detail)
+				if f.Fix != "" {
 					fmt.Fprintf(w, "\t\tFix: %s\n", f.Fix)
 				}
 			}
@@ -75,12 +76,34 @@ func doctor(ctx context.Context, c *call) error {
 	return err
 }
 
-// add records a finding, which has this level and fix only if it is bad.
-func (u *checkup) add(check, detail string, bad bool, level, fix string) {
-	if !bad {
-		level, fix = fine, ""
+func (u *checkup) ok(check, detail string) {
+	u.Findings = append(u.Findings, finding{Check: check, Level: fine, Detail: detail})
+}
+
+func (u *checkup) warn(check, detail, fix string) {
+	u.Findings = append(u.Findings, finding{Check: check, Level: warning, Detail: detail, Fix: fix})
+}
+
+func (u *checkup) fail(check, detail, fix string) {
+	u.Findings = append(u.Findings, finding{Check: check, Level: problem, Detail: detail, Fix: fix})
+}
+
+// warnIf records a warning if isBad, and otherwise that the check went well.
+func (u *checkup) warnIf(isBad bool, check, detail, fix string) {
+	if isBad {
+		u.warn(check, detail, fix)
+	} else {
+		u.ok(check, detail)
 	}
-	u.Findings = append(u.Findings, finding{check, level, detail, fix})
+}
+
+// failIf is warnIf for a problem.
+func (u *checkup) failIf(isBad bool, check, detail, fix string) {
+	if isBad {
+		u.fail(check, detail, fix)
+	} else {
+		u.ok(check, detail)
+	}
 }
 
 func (u *checkup) number(stat string) int64 {
@@ -90,14 +113,16 @@ func (u *checkup) number(stat string) int64 {
 
 func (u *checkup) checkMemory(used, limit int64, evicts bool, setting string) {
 	if limit == 0 {
-		u.add("memory", byteSize(used)+" used, with no limit", true, warning, "set "+setting+", or the system will kill the server when memory runs out")
+		u.warn("memory", byteSize(used)+" used, with no limit", "set "+setting+", or the system will kill the server when memory runs out")
 		return
 	}
-	level := problem
+	isNearlyFull := used >= limit/10*9
+	detail, fix := fmt.Sprintf("%s of %s used", byteSize(used), byteSize(limit)), "raise "+setting+", or shorten lifetimes"
 	if evicts {
-		level = warning
+		u.warnIf(isNearlyFull, "memory", detail, fix)
+	} else {
+		u.failIf(isNearlyFull, "memory", detail, fix)
 	}
-	u.add("memory", fmt.Sprintf("%s of %s used", byteSize(used), byteSize(limit)), used >= limit/10*9, level, "raise "+setting+", or shorten lifetimes")
 }
 
 func (u *checkup) checkConnections(open, limit, refused int64, setting string) {
@@ -105,13 +130,13 @@ func (u *checkup) checkConnections(open, limit, refused int64, setting string) {
 		return // the server does not tell
 	}
 	nearLimit := open*5 >= limit*4
-	u.add("connections", fmt.Sprintf("%d of %d open, and %d refused so far", open, limit, refused), nearLimit || refused > 0, warning,
+	u.warnIf(nearLimit || refused > 0, "connections", fmt.Sprintf("%d of %d open, and %d refused so far", open, limit, refused),
 		connectionsFix(setting))
 }
 
 // addFull is for a server that has turned doctor itself away.
 func (u *checkup) addFull(setting string) {
-	u.add("connections", "the server is at its limit, and refuses new ones", true, problem, connectionsFix(setting))
+	u.fail("connections", "the server is at its limit, and refuses new ones", connectionsFix(setting))
 }
 
 func connectionsFix(setting string) string {
@@ -119,19 +144,20 @@ func connectionsFix(setting string) string {
 }
 
 func (u *checkup) checkTraffic(evicted, expired, hits, misses int64) {
-	u.add("evictions", fmt.Sprintf("%d keys evicted and %d expired so far", evicted, expired), evicted > 0, warning,
+	u.warnIf(evicted > 0, "evictions", fmt.Sprintf("%d keys evicted and %d expired so far", evicted, expired),
 		"add memory; an eviction is a miss for a Cache, and a lost session for a Store")
 	detail := "no reads so far"
 	if hits+misses > 0 {
 		detail = fmt.Sprintf("%.1f%% of %d reads", 100*float64(hits)/float64(hits+misses), hits+misses)
 	}
-	u.add("hit ratio", detail, misses > max(hits, 1000), warning, "lengthen lifetimes or add memory, unless the server has just started")
+	mostlyMisses := misses > hits && misses > 1000 // a few reads say nothing
+	u.warnIf(mostlyMisses, "hit ratio", detail, "lengthen lifetimes or add memory, unless the server has just started")
 }
 
-// checkClock compares a server's time, which is exact to resolution, with the
-// span in which it was asked for.
+// checkClock expects the server's time to lie between asked and answered, give or
+// take the resolution of its clock.
 func (u *checkup) checkClock(server, asked, answered time.Time, resolution time.Duration) {
 	skew := max(0, server.Sub(answered)-resolution, asked.Sub(server)-resolution).Round(time.Millisecond)
-	u.add("clock", fmt.Sprintf("it differs from this host's by %v", skew), skew > time.Second, warning,
+	u.warnIf(skew > time.Second, "clock", fmt.Sprintf("it differs from this host's by %v", skew),
 		"run NTP on all hosts; deadlines and leases go by the application's clocks")
 }

@@ -20,7 +20,7 @@ func examineMemcached(ctx context.Context, s *server, space keys.Space) (checkup
 		case strings.Contains(ending, "Too many open connections"):
 			u.addFull("-c")
 		case s.answersGet(ctx, addr, space.Probe(0)):
-			u.add("proxy", "it answers get but not stats, as twemproxy does, so the servers behind it were not checked", true, warning,
+			u.warn("proxy", "it answers get but not stats, as twemproxy does, so the servers behind it were not checked",
 				"run doctor on each of them, and never let the proxy move keys to another server (auto_eject_hosts: false)")
 		case err != nil:
 			return nil, err
@@ -34,8 +34,8 @@ func examineMemcached(ctx context.Context, s *server, space keys.Space) (checkup
 
 // readStats returns the last line that the server sent, which is END if it told all.
 func (u *checkup) readStats(ctx context.Context, s *server, addr string) (ending string, err error) {
-	for prefix, command := range map[string]string{"": "stats", "setting ": "stats settings"} {
-		lines, err := s.askMemcached(ctx, addr, command)
+	for _, group := range []struct{ command, prefix string }{{"stats", ""}, {"stats settings", "setting "}} {
+		lines, err := s.askMemcached(ctx, addr, group.command)
 		if err != nil {
 			return "", err
 		}
@@ -44,7 +44,7 @@ func (u *checkup) readStats(ctx context.Context, s *server, addr string) (ending
 		}
 		for _, line := range lines {
 			name, value, _ := strings.Cut(strings.TrimPrefix(line, "STAT "), " ")
-			u.stats[prefix+name] = printable(value)
+			u.stats[group.prefix+name] = printable(value)
 		}
 	}
 	return ending, nil
@@ -54,18 +54,20 @@ func (u *checkup) checkStats(asked time.Time) {
 	evicts, itemLimit := u.stats["setting evictions"] != "off", u.number("setting item_size_max")
 	u.checkMemory(u.number("bytes"), u.number("limit_maxbytes"), evicts, "-m")
 	if evicts {
-		u.add("eviction policy", "when full, it drops any key: right for a Cache, but a Store can lose sessions", true, warning,
+		u.warn("eviction policy", "when full, it drops any key: right for a Cache, but a Store can lose sessions",
 			"keep Stores on a server with room to spare, or one started with -M")
 	} else {
-		u.add("eviction policy", "-M: when full, it refuses writes: a Cache stops filling, and a Store refuses new sessions", true, warning,
+		u.warn("eviction policy", "-M: when full, it refuses writes: a Cache stops filling, and a Store refuses new sessions",
 			"keep it for a Store; for a server with only Caches, remove -M")
 	}
-	u.checkTraffic(u.number("evictions"), u.number("reclaimed")+u.number("crawler_reclaimed")+u.number("get_expired"), u.number("get_hits"), u.number("get_misses"))
-	u.checkConnections(u.number("curr_connections"), u.number("max_connections"), u.number("rejected_connections")+u.number("listen_disabled_num"), "-c")
+	expired := u.number("reclaimed") + u.number("crawler_reclaimed") + u.number("get_expired")
+	u.checkTraffic(u.number("evictions"), expired, u.number("get_hits"), u.number("get_misses"))
+	refused := u.number("rejected_connections") + u.number("listen_disabled_num")
+	u.checkConnections(u.number("curr_connections"), u.number("max_connections"), refused, "-c")
 	u.checkClock(time.Unix(u.number("time"), 0), asked, time.Now(), 2*time.Second)
-	u.add("item limit", byteSize(itemLimit)+": a larger value is not cached, and a Store refuses it", itemLimit < 1<<20, warning, "raise -I")
-	u.add("CAS", "enabled: "+u.stats["setting cas_enabled"], u.stats["setting cas_enabled"] == "no", problem, "remove -C; without CAS nothing can be cached")
+	u.warnIf(itemLimit < 1<<20, "item limit", byteSize(itemLimit)+": a larger value is not cached, and a Store refuses it", "raise -I")
+	u.failIf(u.stats["setting cas_enabled"] == "no", "CAS", "enabled: "+u.stats["setting cas_enabled"], "remove -C; without CAS nothing can be cached")
 	if file := u.stats["setting memory_file"]; file != "" && file != "(null)" {
-		u.add("snapshots", "it restarts from "+file+", so keys deleted while it was down come back", true, warning, "remove -e")
+		u.warn("snapshots", "it restarts from "+file+", so keys deleted while it was down come back", "remove -e")
 	}
 }

@@ -19,7 +19,7 @@ import (
 // checkRedisProxy is for a server that is not in cluster mode.
 func (u *checkup) checkRedisProxy(ctx context.Context, n node, space keys.Space) {
 	if err := n.MGet(ctx, space.Probe(0), space.Probe(1)).Err(); redis.HasErrorPrefix(err, "CROSSSLOT") {
-		u.add("proxy", "it answers CROSSSLOT outside cluster mode, so there are shards behind it, which INFO may not show", true, warning,
+		u.warn("proxy", "it answers CROSSSLOT outside cluster mode, so there are shards behind it, which INFO may not show",
 			"expect a failover of one shard to go unnoticed, and to bring deleted entries back")
 	}
 	first := u.stats["run_id"]
@@ -29,7 +29,7 @@ func (u *checkup) checkRedisProxy(ctx context.Context, n node, space keys.Space)
 	const tries = 8
 	for range tries {
 		if id := n.InfoMap(ctx, "server").Item("Server", "run_id"); id != "" && id != first {
-			u.add("proxy", "INFO comes from several servers in turn"+blindToLives, true, warning, blindFix)
+			u.warn("proxy", "INFO comes from several servers in turn"+blindToRestarts, blindFix)
 			return
 		}
 	}
@@ -46,7 +46,7 @@ func explainRefusal(ctx context.Context, s *server, err error) ([]*checkup, erro
 	case strings.Contains(pong, "max number of clients"):
 		u.addFull("maxclients")
 	case speaksRedis && s.firstLine(ctx, hello) == "":
-		u.add("proxy", "it answers PING but hangs up on HELLO, as twemproxy does, so go-redis cannot connect", true, problem,
+		u.fail("proxy", "it answers PING but hangs up on HELLO, as twemproxy does, so go-redis cannot connect",
 			"connect to Redis itself, or through a proxy that go-redis works with")
 	default:
 		return nil, err

@@ -17,6 +17,9 @@ func examineRedis(ctx context.Context, s *server, space keys.Space) (checkups []
 		return explainRefusal(ctx, s, err)
 	}
 	nodes, err := s.primaries(ctx)
+	if err != nil {
+		return nil, s.explain(s.Addrs[0], err)
+	}
 	_, clustered := s.redis.(*redis.ClusterClient)
 	for _, n := range nodes {
 		u := newCheckup(n.name)
@@ -24,7 +27,7 @@ func examineRedis(ctx context.Context, s *server, space keys.Space) (checkups []
 			return nil, s.explain(n.name, err)
 		}
 		if clustered {
-			u.add("cluster mode", fmt.Sprintf("on, with %d primaries", len(nodes)), len(nodes) > 1, warning,
+			u.warnIf(len(nodes) > 1, "cluster mode", fmt.Sprintf("on, with %d primaries", len(nodes)),
 				"connect with redis.NewClusterClient; a plain client works only while there is one primary")
 		} else {
 			u.checkRedisProxy(ctx, n, space)
@@ -33,13 +36,13 @@ func examineRedis(ctx context.Context, s *server, space keys.Space) (checkups []
 		if now, err := n.Time(ctx).Result(); err == nil {
 			u.checkClock(now, asked, time.Now(), 0)
 		} else {
-			u.add("clock", "TIME is forbidden", true, warning, "run doctor as a user with +time")
+			u.warn("clock", "TIME is forbidden", "run doctor as a user with +time")
 		}
 		u.checkWrites(ctx, n, space)
 		u.checkPermissions(ctx, n, space)
 		checkups = append(checkups, u)
 	}
-	return checkups, err
+	return checkups, nil
 }
 
 // checkServer makes the checks that need INFO.
@@ -53,48 +56,63 @@ func (u *checkup) checkServer(ctx context.Context, n node) error {
 	const unchecked = ", and doctor cannot check memory, eviction or connections"
 	switch {
 	case err == nil:
-		u.checkInfo(n.ConfigGet(ctx, "save").Val())
+		u.checkInfo()
+		u.checkSnapshots(n.ConfigGet(ctx, "save").Val())
 	case redis.IsPermissionError(err):
-		u.add("info", "INFO is forbidden"+blindToLives+unchecked, true, warning, "grant +info")
+		u.warn("info", "INFO is forbidden"+blindToRestarts+unchecked, "grant +info")
 	case isUnknownCommand(err):
-		u.add("info", "INFO is renamed, or a proxy does not pass it on"+blindToLives+unchecked, true, warning, blindFix)
+		u.warn("info", "INFO is renamed, or a proxy does not pass it on"+blindToRestarts+unchecked, blindFix)
 	default:
 		return err
 	}
 	return nil
 }
 
-// What follows when the backend cannot learn a server's life.
+// What doctor says when INFO cannot show that a server has restarted or failed over.
 const (
-	blindToLives = ", so bestby cannot notice a restart, a failover or a replica"
-	blindFix     = "connect to Redis itself if you can; if not, expect deleted entries to return after a crash or a failover"
+	blindToRestarts = ", so bestby cannot notice a restart, a failover or a replica"
+	blindFix        = "connect to Redis itself if you can; if not, expect deleted entries to return after a crash or a failover"
 )
 
 // checkWrites sends a write that changes nothing. Unlike INFO, that shows every
 // cause of a refusal.
 func (u *checkup) checkWrites(ctx context.Context, n node, space keys.Space) {
-	err := n.Del(ctx, space.Probe(0)).Err()
-	switch {
+	switch err := deleteProbe(ctx, n, space); {
 	case err == nil:
-		u.add("writes", "accepted", false, "", "")
+		u.ok("writes", "accepted")
 	case redis.HasErrorPrefix(err, "MISCONF"):
-		u.add("writes", "refused after a failed snapshot or append, so nothing can be invalidated", true, problem,
+		u.fail("writes", "refused after a failed snapshot or append, so nothing can be invalidated",
 			"see the server's log, and repair its disk; for a server with only Caches, turn persistence off")
 	case redis.HasErrorPrefix(err, "READONLY"):
-		u.add("writes", "refused, because this is a replica", true, problem, "point the application at the primary")
+		u.fail("writes", "refused, because this is a replica", "point the application at the primary")
 	case redis.HasErrorPrefix(err, "NOREPLICAS"):
-		u.add("writes", "refused, because too few replicas are in step", true, problem, "bring the replicas back, or lower min-replicas-to-write")
+		u.fail("writes", "refused, because too few replicas are in step", "bring the replicas back, or lower min-replicas-to-write")
+	case redis.IsPermissionError(err): // checkPermissions reports it
+	default:
+		u.warn("writes", "a trial write failed: "+printable(err.Error()), "see the server's log, and run doctor again")
 	}
 }
 
-// checkInfo takes an empty config where CONFIG is forbidden.
-func (u *checkup) checkInfo(config map[string]string) {
+// deleteProbe deletes a key that does not exist. A node of a Cluster redirects the
+// keys of other nodes before it would refuse a write, so this looks for one of its own.
+func deleteProbe(ctx context.Context, n node, space keys.Space) (err error) {
+	const tries = 5000 // enough for a node with a few dozen slots
+	for i := range tries {
+		if err = n.Del(ctx, space.Probe(i)).Err(); !isRedirect(err) {
+			break
+		}
+	}
+	return err
+}
+
+func (u *checkup) checkInfo() {
 	var major, minor int
 	_, _ = fmt.Sscanf(u.stats["redis_version"], "%d.%d", &major, &minor) // an odd version counts as old
-	u.add("version", u.stats["redis_version"], major*100+minor < 602, problem, "upgrade to Redis 6.2 or later")
-	u.add("role", u.stats["role"], u.stats["role"] == "slave", problem, "point the application at the primary; bestby never reads a replica")
+	isTooOld := major < 6 || major == 6 && minor < 2
+	u.failIf(isTooOld, "version", u.stats["redis_version"], "upgrade to Redis 6.2 or later")
+	u.failIf(u.stats["role"] == "slave", "role", u.stats["role"], "point the application at the primary; bestby never reads a replica")
 	if u.stats["master_replid"] == "" {
-		u.add("info", "INFO has no master_replid"+blindToLives, true, warning, blindFix)
+		u.warn("info", "INFO has no master_replid"+blindToRestarts, blindFix)
 	}
 	u.checkConnections(u.number("connected_clients"), u.number("maxclients"), u.number("rejected_connections"), "maxclients")
 
@@ -109,9 +127,12 @@ func (u *checkup) checkInfo(config map[string]string) {
 		meaning, fix = "when full, it drops keys with a lifetime, sessions too, and spares those with none until they fill it",
 			"use allkeys-lru for Caches and noeviction for Stores; bestby sweep finds keys with no lifetime"
 	}
-	u.add("eviction policy", policy+": "+meaning, limit > 0, warning, fix)
+	u.warnIf(limit > 0, "eviction policy", policy+": "+meaning, fix)
 	u.checkTraffic(u.number("evicted_keys"), u.number("expired_keys"), u.number("keyspace_hits"), u.number("keyspace_misses"))
+}
 
+// checkSnapshots takes an empty config where CONFIG is forbidden.
+func (u *checkup) checkSnapshots(config map[string]string) {
 	const restores = ", so a crash can bring back what a Store deleted, if the process that deleted it is gone"
 	detail := ""
 	switch schedule, known := config["save"]; {
@@ -124,10 +145,10 @@ func (u *checkup) checkInfo(config map[string]string) {
 	case !known:
 		detail = "CONFIG is forbidden; snapshots are on by default" + restores
 	default:
-		u.add("snapshots", "off", false, "", "")
+		u.ok("snapshots", "off")
 		return
 	}
-	u.add("snapshots", detail, true, warning, `for Caches, set save "" and appendonly no, and remove dump.rdb; for Stores, use appendonly yes with appendfsync always`)
+	u.warn("snapshots", detail, `for Caches, set save "" and appendonly no, and remove dump.rdb; for Stores, use appendonly yes with appendfsync always`)
 }
 
 // checkPermissions tries each command in a form that changes nothing.
@@ -136,17 +157,7 @@ func (u *checkup) checkPermissions(ctx context.Context, n node, space keys.Space
 	namespace, _, _ := strings.Cut(key, ":")
 	var missing []string
 	note := func(command any, err error) {
-		grant := fmt.Sprint("+", command)
-		switch text := fmt.Sprint(err); {
-		case !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "unknown command"):
-			return
-		case strings.Contains(text, " command"):
-		case strings.Contains(text, " channel"):
-			grant = "&" + namespace + ":*"
-		default:
-			grant = "~" + namespace + ":*"
-		}
-		if !slices.Contains(missing, grant) {
+		if grant := missingGrant(fmt.Sprint(command), namespace, err); grant != "" && !slices.Contains(missing, grant) {
 			missing = append(missing, grant)
 		}
 	}
@@ -168,5 +179,19 @@ func (u *checkup) checkPermissions(ctx context.Context, n node, space keys.Space
 	if missing != nil {
 		detail = "missing: " + strings.Join(missing, " ")
 	}
-	u.add("permissions", detail, missing != nil, problem, "ACL SETUSER <user> "+strings.Join(missing, " "))
+	u.failIf(missing != nil, "permissions", detail, "ACL SETUSER <user> "+strings.Join(missing, " "))
+}
+
+// missingGrant returns the ACL rule that would cure a command's error, or "" if none would.
+func missingGrant(command, namespace string, err error) string {
+	switch {
+	case !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "unknown command"):
+		return ""
+	case strings.Contains(err.Error(), " command"):
+		return "+" + command
+	case strings.Contains(err.Error(), " channel"):
+		return "&" + namespace + ":*"
+	default:
+		return "~" + namespace + ":*"
+	}
 }

@@ -15,11 +15,9 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keys"
-	"github.com/bestby-go/bestby/internal/keyspace"
 )
 
 type inspection struct {
@@ -28,6 +26,7 @@ type inspection struct {
 	Deadline     time.Time  `json:"deadline,omitzero"`
 	LifetimeMS   int64      `json:"server_lifetime_ms"` // -1 if it has none
 	Bytes        int        `json:"bytes"`
+	Cleared      bool       `json:"cleared,omitempty"` // it is older than its Cache's last Clear
 	Tags         []keyState `json:"tags,omitempty"`
 	Dependencies []keyState `json:"dependencies,omitempty"`
 	Value        string     `json:"value,omitempty"`
@@ -47,7 +46,7 @@ func (k keyState) String() string {
 }
 
 func inspect(ctx context.Context, c *call) error {
-	showValue := c.Bool("value", false, "print the value too")
+	showValue := c.flags.Bool("value", false, "print the value too")
 	s, args, err := c.parseWithURL("KEY")
 	if err != nil {
 		return err
@@ -57,59 +56,78 @@ func inspect(ctx context.Context, c *call) error {
 		return err
 	}
 	key := args[0]
-	stored, lifetime := s.read(ctx, key)
-	if stored.Err != nil {
-		return stored.Err
+	stored, err := s.read(ctx, key)
+	if err != nil {
+		return err
 	}
-	if !stored.Found {
+	if stored == nil {
 		return failf(exitProblem, "there is no key %s; ServerKey gives the name of an application's key", printable(key))
 	}
 
 	var e entry.Entry
-	fault := e.Decode(key, stored.Value)
-	result := inspection{Key: key, Kind: e.Kind.String(), LifetimeMS: lifetime, Bytes: len(stored.Value)}
+	fault := e.Decode(key, stored.value)
+	result := inspection{Key: key, Kind: e.Kind.String(), LifetimeMS: stored.lifetimeMS, Bytes: len(stored.value)}
 	if fault != nil {
-		result.Kind, e.Payload = "foreign", stored.Value
+		result.Kind, e.Payload = "foreign", stored.value
 	} else if e.Deadline != 0 || e.LeaseUntil != 0 {
 		result.Deadline = max(e.Deadline, e.LeaseUntil).Time().UTC()
 	}
-	for _, stamp := range e.Stamps {
-		tag, err := s.readSlot(ctx, stamp.Tag)
+	if err := s.checkValidity(ctx, &e, &result); err != nil {
+		return err
+	}
+	if *showValue {
+		result.Value = describePayload(e.Payload, fault == nil)
+	}
+	if err := c.print(result, result.write); err != nil {
+		return err
+	}
+	if fault != nil {
+		return failure{fault, exitProblem}
+	}
+	return nil
+}
+
+// checkValidity adds to result the state of the other keys that can invalidate e.
+func (s *server) checkValidity(ctx context.Context, e *entry.Entry, result *inspection) error {
+	if e.Cached() && e.Deadline != 0 { // a lease with no previous value has nothing to clear
+		marker, err := s.readEntry(ctx, keys.MarkerOf(result.Key))
 		if err != nil {
 			return err
 		}
-		result.Tags = append(result.Tags, keyState{stamp.Tag, tag.Version() != 0 && tag.Version() == stamp.Version})
+		result.Cleared = e.Cleared < marker.MarkerVersion()
+	}
+	for _, stamp := range e.Stamps {
+		tag, err := s.readEntry(ctx, stamp.Tag)
+		if err != nil {
+			return err
+		}
+		result.Tags = append(result.Tags, keyState{Key: stamp.Tag, Current: tag.Version() != 0 && tag.Version() == stamp.Version})
 	}
 	for _, d := range e.Dependencies {
 		current, err := s.isCurrent(ctx, d)
 		if err != nil {
 			return err
 		}
-		result.Dependencies = append(result.Dependencies, keyState{d.Key, current})
+		result.Dependencies = append(result.Dependencies, keyState{Key: d.Key, Current: current})
 	}
-	if *showValue {
-		result.Value = describePayload(e.Payload, fault == nil)
-	}
-	if err := c.print(result, result.write); err != nil || fault == nil {
-		return err
-	}
-	return failure{fault, exitProblem}
+	return nil
 }
 
-// readSlot takes what is no entry for a missing key, as the library does.
-func (s *server) readSlot(ctx context.Context, key string) (slot keyspace.Slot, err error) {
-	stored, _ := s.read(ctx, key)
-	if stored.Err != nil || slot.Decode(key, stored.Value) != nil {
-		return keyspace.Slot{}, stored.Err
+// readEntry returns the zero Entry if the key is missing or holds something else,
+// since the library treats those alike.
+func (s *server) readEntry(ctx context.Context, key string) (e entry.Entry, err error) {
+	stored, err := s.read(ctx, key)
+	if err != nil || stored == nil || e.Decode(key, stored.value) != nil {
+		return entry.Entry{}, err
 	}
-	return slot, nil
+	return e, nil
 }
 
 // isCurrent reports whether the entry of d is unchanged, unexpired and not cleared.
 func (s *server) isCurrent(ctx context.Context, d entry.Dependency) (bool, error) {
-	slot, errEntry := s.readSlot(ctx, d.Key)
-	marker, errMarker := s.readSlot(ctx, keys.MarkerOf(d.Key))
-	inner := slot.ForShape(d.Key, d.Shape)
+	e, errEntry := s.readEntry(ctx, d.Key)
+	marker, errMarker := s.readEntry(ctx, keys.MarkerOf(d.Key))
+	inner := e.ForShape(d.Key, d.Shape)
 	current := inner.Content() == d.Content && inner.Deadline > entry.Now() && inner.Cleared >= marker.MarkerVersion()
 	return current, cmp.Or(errEntry, errMarker)
 }
@@ -120,6 +138,9 @@ func (r inspection) write(w io.Writer) {
 		lifetime = entry.Millis(r.LifetimeMS).Duration().String()
 	}
 	fmt.Fprintf(w, "key\t%s\nkind\t%s\ndeadline\t%s\nserver lifetime\t%s\nsize\t%s\n", printable(r.Key), r.Kind, describeTime(r.Deadline), lifetime, byteSize(int64(r.Bytes)))
+	if r.Cleared {
+		fmt.Fprintln(w, "cleared\tyes, so it is a miss")
+	}
 	for _, tag := range r.Tags {
 		fmt.Fprintf(w, "tag\t%v\n", tag)
 	}
@@ -143,46 +164,62 @@ func describePayload(payload []byte, mayBeCBOR bool) string {
 	}
 }
 
-// read also returns the key's lifetime in ms, which is -1 if it has none.
-func (s *server) read(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
-	if s.isMemcached() {
-		return s.readMemcached(ctx, key)
-	}
-	if lifetime, stored.Err = s.redis.Do(ctx, "pttl", key).Int64(); stored.Err != nil {
-		return stored, 0
-	}
-	value, err := s.redis.Get(ctx, key).Bytes()
-	if redis.HasErrorPrefix(err, "WRONGTYPE") {
-		err = failf(exitProblem, "%s is no entry, but a Redis %s", printable(key), cmp.Or(s.redis.Type(ctx, key).Val(), "collection"))
-	}
-	if err != nil && !errors.Is(err, redis.Nil) {
-		return backend.Result{Err: err}, 0
-	}
-	return backend.Result{Value: value, Found: !errors.Is(err, redis.Nil)}, lifetime
+// An item is what a server holds under a key.
+type item struct {
+	value      []byte
+	lifetimeMS int64 // -1 if it has none
 }
 
-// readMemcached asks each server, since it cannot know how the application hashes.
-func (s *server) readMemcached(ctx context.Context, key string) (stored backend.Result, lifetime int64) {
-	for _, addr := range s.Addrs {
-		client, err := s.memcachedClient(addr)
-		if err != nil {
-			return backend.Result{Err: err}, 0
-		}
-		item, err := client.Get(key)
-		_ = client.Close()
-		switch {
-		case errors.Is(err, memcache.ErrCacheMiss):
-			continue
-		case errors.Is(err, memcache.ErrMalformedKey):
-			return backend.Result{Err: failf(exitUsage, "memcached cannot hold the key %s; ServerKey gives its hashed name", printable(key))}, 0
-		}
-		lines, failed := s.askMemcached(ctx, addr, "mg "+key+" t")
-		if err != nil || failed != nil {
-			return backend.Result{Err: cmp.Or(failed, err)}, 0
-		}
-		var code string
-		_, _ = fmt.Sscanf(lines[0], "%s t%d", &code, &lifetime) // 0 if it has just expired
-		return backend.Result{Value: item.Value, Found: true}, max(-1, lifetime*1000)
+// read returns nil if the key is missing.
+func (s *server) read(ctx context.Context, key string) (*item, error) {
+	if !s.isMemcached() {
+		return s.readRedis(ctx, key)
 	}
-	return stored, 0
+	for _, addr := range s.Addrs { // any of them: we cannot know how the application hashes
+		if found, err := s.readMemcached(ctx, addr, key); found != nil || err != nil {
+			return found, err
+		}
+	}
+	return nil, nil
+}
+
+func (s *server) readRedis(ctx context.Context, key string) (*item, error) {
+	lifetimeMS, err := s.redis.Do(ctx, "pttl", key).Int64()
+	if err != nil {
+		return nil, err
+	}
+	value, err := s.redis.Get(ctx, key).Bytes()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return nil, nil
+	case redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return nil, failf(exitProblem, "%s is not an entry, but a Redis %s", printable(key), cmp.Or(s.redis.Type(ctx, key).Val(), "collection"))
+	case err != nil:
+		return nil, err
+	}
+	return &item{value: value, lifetimeMS: lifetimeMS}, nil
+}
+
+func (s *server) readMemcached(ctx context.Context, addr, key string) (*item, error) {
+	client, err := s.memcachedClient(addr)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	got, errGet := client.Get(key)
+	switch {
+	case errors.Is(errGet, memcache.ErrCacheMiss):
+		return nil, nil
+	case errors.Is(errGet, memcache.ErrMalformedKey):
+		return nil, failf(exitUsage, "memcached cannot hold the key %s; ServerKey gives its hashed name", printable(key))
+	}
+	// This asks for the lifetime. If Get has failed, it also names the cause better.
+	lines, errLifetime := s.askMemcached(ctx, addr, "mg "+key+" t")
+	if err := cmp.Or(errLifetime, errGet); err != nil {
+		return nil, err
+	}
+	var code string
+	var seconds int64
+	_, _ = fmt.Sscanf(lines[0], "%s t%d", &code, &seconds) // 0 if it has just expired
+	return &item{value: got.Value, lifetimeMS: max(-1, seconds*1000)}, nil
 }

@@ -29,7 +29,7 @@ type target struct {
 
 // parse reads a command line that starts with a URL and a Cache's name.
 func (t *target) parse(c *call, more ...string) (s *server, args []string, err error) {
-	c.StringVar(&t.namespace, "namespace", "bb", "the Cache's `namespace`")
+	c.flags.StringVar(&t.namespace, "namespace", "bb", "the Cache's `namespace`")
 	if s, args, err = c.parseWithURL(append([]string{"NAME"}, more...)...); err != nil {
 		return nil, nil, err
 	}
@@ -40,7 +40,8 @@ func (t *target) parse(c *call, more ...string) (s *server, args []string, err e
 	return s, args[1:], nil
 }
 
-// invalidated names what was sent, since a wrong name is no error to a server.
+// invalidated lists the server keys, so that the user can see a wrong name. A server
+// cannot tell that one is wrong.
 type invalidated struct {
 	Deleted []string `json:"deleted,omitempty"`
 	Cleared string   `json:"cleared,omitempty"`
@@ -57,8 +58,8 @@ func (r invalidated) write(w io.Writer) {
 
 func deleteEntries(ctx context.Context, c *call) error {
 	var t target
-	c.DurationVar(&t.replicaLag, "replica-lag", 0, "keep the keys uncached for this `duration`, as the option ReplicaLag does")
-	areTags := c.Bool("tags", false, "the arguments are tags, which all Caches of the namespace share")
+	c.flags.DurationVar(&t.replicaLag, "replica-lag", 0, "keep the keys uncached for this `duration`, as the option ReplicaLag does")
+	areTags := c.flags.Bool("tags", false, "the arguments are tags, which all Caches of the namespace share")
 	s, texts, err := t.parse(c, "KEY...")
 	if err != nil {
 		return err
@@ -155,7 +156,7 @@ func (t target) apply(b backend.Backend, do func(*anyCache) error) error {
 	return err
 }
 
-// notLanded says that nobody retries, which the library's own error may suggest.
+// notLanded corrects the library's error, which says that the invalidation will be retried.
 func (s *server) notLanded(addr string, err error) error {
 	if err == nil {
 		return nil

@@ -180,3 +180,23 @@ func TestInspectShowsDependencies(t *testing.T) {
 		bestby(t, 0, append(args, "--json"), `"dependencies":[{"key":"app:row:1","current":false}`)
 	})
 }
+
+func TestInspectShowsThatAnEntryWasCleared(t *testing.T) {
+	t.Parallel()
+	onEachServer(t, func(t *testing.T, site *backends.Site, url string) {
+		rows := openApplication(t, site.Open(), "row", aside.LocalOptions{})
+		isCleared := func() bool {
+			return decoded[inspection](t, bestby(t, 0, words("inspect", url, rows.ServerKey(0), "--json"))).Cleared
+		}
+		rows.wantLoads(1, 1)
+		bestby(t, 0, inApp("clear", url, "row"))
+		if !isCleared() {
+			t.Error("after clear, inspect shows an ordinary entry, want a cleared one")
+		}
+		bestby(t, 0, words("inspect", url, rows.ServerKey(0)), "cleared yes")
+		rows.wantLoads(1, 1)
+		if isCleared() {
+			t.Error("after a new load, inspect shows a cleared entry, want an ordinary one")
+		}
+	})
+}

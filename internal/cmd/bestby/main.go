@@ -1,7 +1,7 @@
 // Bestby checks a cache server, and looks after its keys.
 //
 //	bestby doctor URL                  checks the server's settings and health
-//	bestby sweep URL --match PATTERN   reports on Redis keys, and mends lifetimes
+//	bestby sweep URL --match PATTERN   reports on Redis keys, and sets missing lifetimes
 //	bestby inspect URL KEY             shows one entry
 //	bestby delete URL NAME KEY...      invalidates keys or tags of a Cache
 //	bestby clear URL NAME              invalidates a whole Cache
@@ -27,13 +27,14 @@ import (
 
 const usage = `Usage:
   bestby doctor URL                  check the server's settings and health
-  bestby sweep URL --match PATTERN   report on Redis keys, and mend lifetimes
+  bestby sweep URL --match PATTERN   report on Redis keys, and set missing lifetimes
   bestby inspect URL KEY             show one entry
   bestby delete URL NAME KEY...      invalidate keys of a Cache, or with --tags its tags
   bestby clear URL NAME              invalidate a whole Cache
   bestby presets FILE                check a presets file
 
 Each command takes --json, and lists its flags with --help.
+Put -- before a key that starts with a dash.
 
 URLs:
   redis://[user:password@]host:port[/db]    rediss:// for TLS; a Cluster is detected
@@ -43,7 +44,7 @@ URLs:
 
 Exit codes:
   0  all is well
-  1  doctor found a problem, the key is missing or no entry, or the file is wrong
+  1  doctor found a problem, inspect found no entry, or the presets file is wrong
   2  the command line is wrong
   3  the server is unreachable or refused, or the command was interrupted
 `
@@ -81,8 +82,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprint(stdout, usage)
 		return 0
 	}
-	c := &call{FlagSet: flag.NewFlagSet(args[0], flag.ContinueOnError), rest: args[1:], stdout: stdout, stderr: stderr}
-	c.BoolVar(&c.json, "json", false, "print JSON")
+	c := &call{flags: flag.NewFlagSet(args[0], flag.ContinueOnError), args: args[1:], stdout: stdout, stderr: stderr}
+	c.flags.BoolVar(&c.json, "json", false, "print JSON")
 	err := failf(exitUsage, "the first argument must be doctor, sweep, inspect, delete, clear or presets; see bestby help")
 	commands := map[string]func(context.Context, *call) error{
 		"doctor": doctor, "sweep": sweep, "inspect": inspect, "delete": deleteEntries, "clear": clearCache, "presets": presets,

@@ -99,8 +99,9 @@ func TestEachMistakeIsOneClearLine(t *testing.T) {
 	bestby(t, exitServer, words("doctor", "memcached://"+locked.Addr), "like Redis")
 	plain := testserver.StartRedis(t).Addr
 	bestby(t, exitServer, words("doctor", "redis://"+testserver.StartMemcached(t).Addr), "like memcached")
-	bestby(t, exitServer, words("doctor", "redis://"+plain+"?addr="+plain), "no Cluster")
-	bestby(t, exitUsage, words("sweep", url, "--every", "soon"), "no interval")
+	bestby(t, exitServer, words("doctor", "redis://"+plain+"?addr="+plain), "not a Cluster")
+	bestby(t, exitServer, words("doctor", "redis://"+plain+"?cluster=true"), "not a Cluster")
+	bestby(t, exitUsage, words("sweep", url, "--every", "soon"), "not an interval")
 	bestby(t, exitUsage, words("sweep", url, "--set-ttl", "sesion"), "session")
 	bestby(t, exitUsage, words("doctor", "memory:"), "one process")
 	bestby(t, exitUsage, words(url), "first argument")
@@ -200,7 +201,15 @@ func TestEachCommandThroughSentinelAndOnACluster(t *testing.T) {
 	url = "redis://" + cluster.Addrs()[0]
 	bestby(t, 0, words("doctor", url), append(cluster.Addrs(), "warning cluster mode on, with 3 primaries", "NewClusterClient")...)
 	bestby(t, 0, words("sweep", url, "--match", "*", "--set-ttl", "hot", "--delete-expired", "--apply"), "3 keys were given")
-	bestby(t, exitProblem, words("inspect", url, "a", "--value"), `value "v"`, "server lifetime 9m")
+	got := decoded[inspection](t, bestby(t, exitProblem, words("inspect", url, "a", "--value", "--json")))
+	if left := entry.Millis(got.LifetimeMS).Duration(); got.Value != `"v"` || left < 5*time.Minute || left > 10*time.Minute {
+		t.Errorf(`got %+v, want the value "v" and most of 10 minutes`, got)
+	}
+	for _, primary := range cluster.Primaries { // doctor tries a write on each
+		primary.Do("config", "set", "min-replicas-to-write", 1)
+		bestby(t, exitProblem, words("doctor", url), primary.Addr+" has a problem: writes")
+		primary.Do("config", "set", "min-replicas-to-write", 0)
+	}
 }
 
 func TestInspect(t *testing.T) {
@@ -216,7 +225,7 @@ func TestInspect(t *testing.T) {
 			t.Fatal(err)
 		}
 		url, key := site.Name+"://"+site.Addr, c.ServerKey(awkwardText)
-		if out := bestby(t, 0, words("inspect", url, key), "kind value", ":x (current)", ":y (invalidated)"); strings.Contains(out, "Name") {
+		if out := bestby(t, 0, words("inspect", url, key), "kind value", "server lifetime", ":x (current)", ":y (invalidated)"); strings.Contains(out, "Name") {
 			t.Error("the value is shown unasked")
 		}
 		got := decoded[inspection](t, bestby(t, 0, words("inspect", url, key, "--value", "--json")))

@@ -19,7 +19,8 @@ import (
 
 const timeout = endpoint.Timeout
 
-// A server is all that a URL names.
+// A server is what a URL names: one Redis, a Cluster, a Sentinel's primary, or
+// some memcached servers.
 type server struct {
 	endpoint.Endpoint
 	redis redis.UniversalClient // nil for memcached
@@ -29,7 +30,7 @@ func (s *server) isMemcached() bool { return s.Kind == endpoint.Memcached }
 
 // parseWithURL parses a command line whose first argument is a URL.
 func (c *call) parseWithURL(more ...string) (s *server, args []string, err error) {
-	ca := c.String("ca", "", "trust the PEM certificates in `file`")
+	ca := c.flags.String("ca", "", "trust the PEM certificates in `file`")
 	if args, err = c.parse(append([]string{"URL"}, more...)...); err != nil {
 		return nil, nil, err
 	}
@@ -55,19 +56,16 @@ func (s *server) connect(ctx context.Context) error {
 	o.DialerRetries, o.MaxRetries = 1, -1
 	s.redis = redis.NewUniversalClient(o)
 	info, err := s.redis.Info(ctx).Result()
-	if redis.IsPermissionError(err) || isUnknownCommand(err) {
-		err = nil
-		if s.redis.ClusterSlots(ctx).Err() == nil {
-			info = "cluster_enabled:1"
-		}
-	}
-	if err != nil {
+	isCluster := strings.Contains(info, "cluster_enabled:1")
+	switch {
+	case redis.IsPermissionError(err) || isUnknownCommand(err):
+		isCluster = s.redis.ClusterSlots(ctx).Err() == nil
+	case err != nil:
 		return s.explain(s.Addrs[0], err)
-	}
-	if strings.Contains(info, "_mode:sentinel") {
+	case strings.Contains(info, "_mode:sentinel"):
 		return failf(exitUsage, "%s is a sentinel; add ?master_name=NAME to the URL", s.Addrs[0])
 	}
-	if strings.Contains(info, "cluster_enabled:1") {
+	if isCluster {
 		s.close()
 		s.redis = redis.NewClusterClient(o.Cluster())
 	}
@@ -79,12 +77,18 @@ func isUnknownCommand(err error) bool {
 	return redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "unsupported command")
 }
 
+// isRedirect reports whether a node of a Cluster has answered that another has the key.
+func isRedirect(err error) bool {
+	return redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "ASK")
+}
+
 func (s *server) close() {
 	if s.redis != nil {
 		_ = s.redis.Close()
 	}
 }
 
+// explain turns a driver's error into one that names the likely mistake.
 func (s *server) explain(addr string, err error) error {
 	if redis.IsAuthError(err) || errors.Is(err, endpoint.ErrPassword) {
 		return fmt.Errorf("%s: %w", addr, endpoint.ErrPassword)
@@ -97,7 +101,7 @@ func (s *server) explain(addr string, err error) error {
 	case strings.Contains(text, `"ERROR"`):
 		text = "it answers like memcached; use memcached://"
 	case strings.Contains(text, "cluster support disabled"):
-		text = "it is no Cluster, so it takes no addr= in the URL"
+		text = "it is not a Cluster, so remove addr= and cluster= from the URL"
 	case op != nil || errors.Is(err, io.EOF) || errors.Is(err, context.DeadlineExceeded):
 		text += "; do the URL and the server agree about TLS?"
 	}

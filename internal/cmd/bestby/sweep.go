@@ -30,54 +30,62 @@ type plan struct {
 }
 
 type sweeper struct {
-	*call
-	*server
-	plan
-	rate       int
-	every      time.Duration
-	checkpoint string
+	call           *call
+	server         *server
+	plan           plan
+	rate           int           // keys a second; 0 is no limit
+	every          time.Duration // 0 for a single sweep
+	checkpointPath string
 }
 
-func sweep(ctx context.Context, c *call) (err error) {
+func sweep(ctx context.Context, c *call) error {
 	w := &sweeper{call: c}
-	c.StringVar(&w.Match, "match", "", "sweep the keys that match this glob `pattern`")
-	setTTL := c.String("set-ttl", "", "give this `lifetime` (with jitter), deadline or preset to keys that have none")
-	presetsFile := c.String("presets", "", "--set-ttl names a preset of this `file`")
-	c.BoolVar(&w.DeleteExpired, "delete-expired", false, "delete bestby entries that are past all use")
-	c.BoolVar(&w.Apply, "apply", false, "make the changes, which are otherwise only counted")
-	c.IntVar(&w.rate, "rate", 10_000, "scan at most this many `keys` a second; 0 is no limit")
-	c.StringVar(&w.checkpoint, "checkpoint", "", "keep progress in this `file`; the default is in the user's cache directory")
-	c.Func("every", "repeat at this `interval`, such as 1h", w.setEvery)
-	if w.server, _, err = c.parseWithURL(); err != nil {
+	if err := w.parse(); err != nil {
 		return err
 	}
-	if *setTTL != "" {
-		w.SetTTL, err = lifetimeFrom(*setTTL, *presetsFile)
-	}
-	if err = cmp.Or(err, w.validate()); err != nil {
-		return failure{err, exitUsage}
-	}
-	w.Match = cmp.Or(w.Match, "*")
-	defer w.close()
-	if err := w.connect(ctx); err != nil {
+	defer w.server.close()
+	if err := w.server.connect(ctx); err != nil {
 		return err
 	}
 	for {
 		started := time.Now()
 		err := w.once(ctx)
-		if ctx.Err() != nil {
+		_, isPermanent := errors.AsType[failure](err)
+		switch {
+		case ctx.Err() != nil:
 			return errors.New("interrupted; the same command resumes the sweep")
-		}
-		if _, final := errors.AsType[failure](err); w.every == 0 || final {
+		case w.every == 0, isPermanent:
 			return err
-		}
-		if err != nil {
+		case err != nil:
 			c.complain(err) // the next round resumes
 		}
 		if !task.Sleep(ctx, w.every-time.Since(started)) {
 			return nil
 		}
 	}
+}
+
+func (w *sweeper) parse() (err error) {
+	flags := w.call.flags
+	flags.StringVar(&w.plan.Match, "match", "", "sweep the keys that match this glob `pattern`")
+	setTTL := flags.String("set-ttl", "", "give this `lifetime` (with jitter), deadline or preset to keys that have none")
+	presetsFile := flags.String("presets", "", "--set-ttl names a preset of this `file`")
+	flags.BoolVar(&w.plan.DeleteExpired, "delete-expired", false, "delete bestby entries that can no longer be served")
+	flags.BoolVar(&w.plan.Apply, "apply", false, "make the changes, which are otherwise only counted")
+	flags.IntVar(&w.rate, "rate", 10_000, "scan at most this many `keys` a second; 0 is no limit")
+	flags.StringVar(&w.checkpointPath, "checkpoint", "", "keep progress in this `file`; the default is in the user's cache directory")
+	flags.Func("every", "repeat at this `interval`, such as 1h", w.setEvery)
+	if w.server, _, err = w.call.parseWithURL(); err != nil {
+		return err
+	}
+	if *setTTL != "" {
+		w.plan.SetTTL, err = lifetimeFrom(*setTTL, *presetsFile)
+	}
+	if err = cmp.Or(err, w.validate()); err != nil {
+		return failure{err, exitUsage}
+	}
+	w.plan.Match = cmp.Or(w.plan.Match, "*")
+	return nil
 }
 
 // setEvery takes the same units as --set-ttl.
@@ -87,8 +95,9 @@ func (w *sweeper) setEvery(text string) error {
 	}
 	now := time.Now()
 	policy, err := ttl.Parse("lifetime=" + text)
-	if w.every = policy.Deadline(now).Sub(now); err != nil || w.every <= 0 {
-		return errors.New("it is no interval such as 15m, 1h or 1d")
+	w.every = policy.Deadline(now).Sub(now)
+	if err != nil || w.every <= 0 {
+		return errors.New("it is not an interval such as 15m, 1h or 1d")
 	}
 	return nil
 }
@@ -117,11 +126,11 @@ func lifetimeFrom(text, presetsFile string) (policy ttl.Policy, err error) {
 
 func (w *sweeper) validate() error {
 	switch {
-	case w.isMemcached():
+	case w.server.isMemcached():
 		return errors.New("sweep cannot run on memcached: it has no scan that can be resumed, and cannot change a lifetime only where there is none")
-	case w.Apply && w.Match == "":
+	case w.plan.Apply && w.plan.Match == "":
 		return errors.New("--apply needs --match; for all keys, give --match '*'")
-	case w.Apply && w.SetTTL.IsZero() && !w.DeleteExpired:
+	case w.plan.Apply && w.plan.SetTTL.IsZero() && !w.plan.DeleteExpired:
 		return errors.New("--apply needs --set-ttl or --delete-expired")
 	case w.rate < 0:
 		return errors.New("--rate cannot be negative")
@@ -131,7 +140,7 @@ func (w *sweeper) validate() error {
 
 // once sweeps every primary, from where an earlier try stopped.
 func (w *sweeper) once(ctx context.Context) error {
-	nodes, err := w.primaries(ctx)
+	nodes, err := w.server.primaries(ctx)
 	if err != nil {
 		return err
 	}
@@ -145,59 +154,72 @@ func (w *sweeper) once(ctx context.Context) error {
 		}
 	}
 	report := state.Tally.report(w.plan)
-	return errors.Join(w.print(report, report.write), state.remove())
+	return errors.Join(w.call.print(report, report.write), state.remove())
 }
 
-// walk works on a few pages at once, so that this process and the server are both
-// busy, and counts them in order, so that the cursor never passes an unfinished one.
+// walk sweeps one node. It processes a few pages at once, so that this process and
+// the server are both busy.
 func (w *sweeper) walk(ctx context.Context, n node, state *checkpoint) error {
 	group, ctx := errgroup.WithContext(ctx)
 	pages, cursor := make(chan *page, pagesAhead), state.Cursor
 	group.Go(func() error {
 		defer close(pages)
-		size, limit := pageSize, rate.Inf
-		if w.rate > 0 {
-			size, limit = min(size, max(1, w.rate/10)), rate.Limit(w.rate)
-		}
-		for limiter := rate.NewLimiter(limit, size); ; {
-			if err := limiter.WaitN(ctx, size); err != nil {
-				return err
-			}
-			p, err := w.scan(ctx, n, cursor, size)
-			if err != nil {
-				return err
-			}
+		return w.scan(ctx, n, cursor, func(p *page) {
 			group.Go(func() error { return w.process(ctx, n, p) })
 			select {
 			case pages <- p:
 			case <-ctx.Done():
-				return ctx.Err()
 			}
-			if cursor = p.next; cursor == 0 {
-				return nil
-			}
-		}
+		})
 	})
-	group.Go(func() error {
-		saved, shown := time.Now(), time.Now()
-		for p := range pages {
-			select {
-			case <-p.done:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-			if state.advance(p); time.Since(saved) > saveEvery {
-				if err := state.save(); err != nil {
-					return err
-				}
-				saved = time.Now()
-			}
-			if time.Since(shown) > progressEvery {
-				shown = time.Now()
-				fmt.Fprintf(w.stderr, "%d keys so far; on %s, about %.0f%% done\n", state.Tally.Total.Keys, n.name, 100*fractionOf(p.next))
-			}
-		}
-		return nil
-	})
+	group.Go(func() error { return w.record(ctx, n, pages, state) })
 	return group.Wait()
+}
+
+// scan passes each page from cursor on to found, at the sweep's rate.
+func (w *sweeper) scan(ctx context.Context, n node, cursor uint64, found func(*page)) error {
+	size, limit := pageSize, rate.Inf
+	if w.rate > 0 {
+		size, limit = min(size, max(1, w.rate/10)), rate.Limit(w.rate) // ten pages a second or more
+	}
+	limiter := rate.NewLimiter(limit, size)
+	for {
+		if err := limiter.WaitN(ctx, size); err != nil {
+			return err
+		}
+		keys, next, err := n.Scan(ctx, cursor, w.plan.Match, int64(size)).Result()
+		if err != nil {
+			return err
+		}
+		found(&page{keys: keys, next: next, done: make(chan struct{})})
+		if next == 0 {
+			return ctx.Err() // if ctx has ended, found may have dropped the page
+		}
+		cursor = next
+	}
+}
+
+// record adds pages to the checkpoint in the order of the scan, so that its cursor
+// never passes an unfinished one.
+func (w *sweeper) record(ctx context.Context, n node, pages <-chan *page, state *checkpoint) error {
+	saved, shown := time.Now(), time.Now()
+	for p := range pages {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		state.advance(p)
+		if time.Since(saved) > saveEvery {
+			if err := state.save(); err != nil {
+				return err
+			}
+			saved = time.Now()
+		}
+		if time.Since(shown) > progressEvery {
+			shown = time.Now()
+			fmt.Fprintf(w.call.stderr, "%d keys so far; on %s, about %.0f%% done\n", state.Tally.Total.Keys, n.name, 100*fractionOf(p.next))
+		}
+	}
+	return nil
 }

@@ -29,46 +29,55 @@ func hashOf(parts ...any) string {
 	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q", fmt.Sprintln(parts...))))
 }
 
+// resume returns the saved checkpoint if it still applies, and otherwise a new one.
 func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error) {
-	job := hashOf(w.Addrs, w.Master, w.DB, w.plan)
-	fresh := &checkpoint{Sweep: job, Tally: newTally(time.Now()), path: w.checkpoint}
+	job := hashOf(w.server.Addrs, w.server.Master, w.server.DB, w.plan)
+	path, err := w.checkpointPathFor(job)
+	if err != nil {
+		return nil, failf(exitUsage, "there is no place for the checkpoint; give --checkpoint: %w", err)
+	}
+	fresh := &checkpoint{Sweep: job, Tally: newTally(time.Now()), path: path}
 	identified := true
 	for _, n := range nodes { // a cursor means nothing to a server that has restarted
-		run := n.InfoMap(ctx, "server").Item("Server", "run_id")
-		fresh.Sweep, identified = hashOf(fresh.Sweep, n.name, run), identified && run != ""
-	}
-	if fresh.path == "" {
-		dir, err := os.UserCacheDir()
-		if err == nil {
-			fresh.path = filepath.Join(dir, "bestby", "sweep-"+job+".json")
-			err = os.MkdirAll(filepath.Dir(fresh.path), 0o700)
-		}
-		if err != nil {
-			return nil, failf(exitUsage, "there is no place for the checkpoint; give --checkpoint: %w", err)
-		}
+		runID := n.InfoMap(ctx, "server").Item("Server", "run_id")
+		fresh.Sweep = hashOf(fresh.Sweep, n.name, runID)
+		identified = identified && runID != ""
 	}
 
-	saved := &checkpoint{Tally: newTally(time.Now()), path: fresh.path}
-	switch data, err := os.ReadFile(fresh.path); {
-	case errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0:
+	saved := &checkpoint{Tally: newTally(time.Now()), path: path}
+	switch data, err := os.ReadFile(path); {
+	case errors.Is(err, fs.ErrNotExist), err == nil && len(data) == 0: // nothing to resume
 	case err != nil || json.Unmarshal(data, saved) != nil || saved.Sweep == "":
-		return nil, failf(exitUsage, "%s is not a readable checkpoint; remove it, or give another --checkpoint", fresh.path)
+		return nil, failf(exitUsage, "%s is not a readable checkpoint; remove it, or give another --checkpoint", path)
 	case !identified:
-		fmt.Fprintln(w.stderr, "starting again: without INFO, there is no telling whether a server has restarted")
+		fmt.Fprintln(w.call.stderr, "starting again: without INFO, there is no telling whether a server has restarted")
 	case time.Since(saved.Saved) > maxCheckpointAge:
-		fmt.Fprintln(w.stderr, "starting again: the checkpoint is more than a day old")
+		fmt.Fprintln(w.call.stderr, "starting again: the checkpoint is more than a day old")
 	case saved.Sweep == fresh.Sweep:
-		fmt.Fprintf(w.stderr, "resuming after %d keys\n", saved.Tally.Total.Keys)
+		fmt.Fprintf(w.call.stderr, "resuming after %d keys\n", saved.Tally.Total.Keys)
 		return saved, nil
 	default:
-		fmt.Fprintln(w.stderr, "starting again: the checkpoint is of other flags or servers, or a server has restarted")
+		fmt.Fprintln(w.call.stderr, "starting again: the checkpoint is of other flags or servers, or a server has restarted")
 	}
 	return fresh, fresh.save()
 }
 
+func (w *sweeper) checkpointPathFor(job string) (string, error) {
+	if w.checkpointPath != "" {
+		return w.checkpointPath, nil
+	}
+	userDir, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(userDir, "bestby")
+	return filepath.Join(dir, "sweep-"+job+".json"), os.MkdirAll(dir, 0o700)
+}
+
 func (c *checkpoint) advance(p *page) {
 	c.Tally.add(p)
-	if c.Cursor = p.next; c.Cursor == 0 {
+	c.Cursor = p.next
+	if c.Cursor == 0 { // SCAN has come round
 		c.Node++
 	}
 }

@@ -28,13 +28,13 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 			entries = append(entries, key)
 		}
 	}
-	b, err := goredis.New(w.redis, goredis.WithTimeout(timeout))
+	b, err := goredis.New(w.server.redis, goredis.WithTimeout(timeout))
 	if err != nil {
 		return err
 	}
 	defer b.Close()
 
-	// If either clock is ahead, the other keeps a live entry.
+	// Take the earlier of the two clocks, so that a fast one deletes no live entry.
 	now := entry.Now()
 	if there, err := n.Time(ctx).Result(); err == nil {
 		now = min(now, entry.At(there))
@@ -47,7 +47,7 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 			return err
 		}
 		errs := make([]error, len(ops))
-		if w.Apply {
+		if w.plan.Apply {
 			errs = b.Apply(ctx, ops)
 		}
 		for i, err := range errs {
@@ -61,13 +61,14 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 	return nil
 }
 
-// removals returns a conditional delete for each entry that is past its grace, or
-// whose tag has changed. It reads the tags second: a version never comes back.
+// removals returns a conditional delete for each entry that is of no more use, or
+// whose tag has changed. It reads the tags after the entries, so a tag that differs
+// is newer than its entry, and will never match it again.
 func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now entry.Millis) (ops []backend.Op, err error) {
 	slots := space.Read(ctx, names)
 	var tagNames []string
 	for i := range slots {
-		slots[i].Stamps = store.WithoutLinks(slots[i].Stamps) // a link gets its version later
+		slots[i].Stamps = store.WithoutLinks(slots[i].Stamps) // the link of a Rename under way would look like a changed tag
 		tagNames = append(tagNames, store.TagsOf(slots[i].Stamps)...)
 	}
 	tags := space.Read(ctx, tagNames)
@@ -75,8 +76,12 @@ func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now
 		useless := slot.Kind != entry.None && slot.UsefulUntil() <= now
 		err = cmp.Or(err, slot.Err)
 		for _, stamp := range slot.Stamps {
-			useless = useless || tags[0].Fault == nil && tags[0].Version() != stamp.Version
-			err, tags = cmp.Or(err, tags[0].Err), tags[1:]
+			tag := &tags[0]
+			tags = tags[1:]
+			err = cmp.Or(err, tag.Err)
+			if tag.Fault == nil && tag.Version() != stamp.Version {
+				useless = true
+			}
 		}
 		if useless {
 			ops = append(ops, slot.Remove(names[i]))

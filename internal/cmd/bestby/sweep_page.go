@@ -26,15 +26,11 @@ type page struct {
 	next uint64
 	done chan struct{} // closed only if all went well
 
-	at               time.Time
-	lifetimes, sizes []int64
-	given, deleted   int64
-}
-
-func (w *sweeper) scan(ctx context.Context, n node, cursor uint64, size int) (p *page, err error) {
-	p = &page{done: make(chan struct{})}
-	p.keys, p.next, err = n.Scan(ctx, cursor, w.Match, int64(size)).Result()
-	return p, err
+	at        time.Time // when the lifetimes were read
+	lifetimes []int64   // of each key, in ms
+	sizes     []int64   // of each key, in bytes
+	given     int64     // how many keys got a lifetime
+	deleted   int64
 }
 
 // fractionOf estimates progress: a cursor counts up with its bits reversed.
@@ -49,10 +45,10 @@ func (w *sweeper) process(ctx context.Context, n node, p *page) (err error) {
 	p.at = time.Now()
 	// Some hosts forbid MEMORY; sizes are then unknown.
 	p.sizes, _ = pipelineInts(ctx, n, p.keys, func(key *string) []any { return []any{"memory", "usage", key} })
-	if w.DeleteExpired {
+	if w.plan.DeleteExpired {
 		err = w.deleteExpired(ctx, n, p)
 	}
-	if err == nil && !w.SetTTL.IsZero() {
+	if err == nil && !w.plan.SetTTL.IsZero() {
 		err = w.giveLifetimes(ctx, n, p)
 	}
 	if err == nil {
@@ -61,7 +57,9 @@ func (w *sweeper) process(ctx context.Context, n node, p *page) (err error) {
 	return err
 }
 
-// pipelineInts answers gone for a key that has expired or moved to another node.
+// pipelineInts sends one command for each key, and returns the replies. The reply is
+// gone for a key that has expired or moved to another node. command gets a pointer,
+// which goes into an any without an allocation.
 func pipelineInts(ctx context.Context, n node, keys []string, command func(key *string) []any) (replies []int64, err error) {
 	pipe, cmds := n.Pipeline(), make([]*redis.IntCmd, len(keys))
 	for i := range keys {
@@ -71,11 +69,13 @@ func pipelineInts(ctx context.Context, n node, keys []string, command func(key *
 	_, _ = pipe.Exec(ctx) // each command keeps its error
 	replies = make([]int64, len(keys))
 	for i, cmd := range cmds {
-		if replies[i] = cmd.Val(); cmd.Err() == nil {
-			continue
-		}
-		if replies[i] = gone; !errors.Is(cmd.Err(), redis.Nil) && !redis.HasErrorPrefix(cmd.Err(), "MOVED") && !redis.HasErrorPrefix(cmd.Err(), "ASK") {
-			err = cmd.Err()
+		switch {
+		case cmd.Err() == nil:
+			replies[i] = cmd.Val()
+		case errors.Is(cmd.Err(), redis.Nil), isRedirect(cmd.Err()):
+			replies[i] = gone
+		default:
+			replies[i], err = gone, cmd.Err()
 		}
 	}
 	return replies, err
@@ -98,12 +98,13 @@ func (w *sweeper) giveLifetimes(ctx context.Context, n node, p *page) error {
 		}
 	}
 	now := time.Now()
-	lifetime := float64(w.SetTTL.Deadline(now).UnixMilli() - now.UnixMilli())
+	lifetime := float64(w.plan.SetTTL.Deadline(now).UnixMilli() - now.UnixMilli())
 	if lifetime <= 0 {
-		return failf(exitUsage, "--set-ttl: %v has passed", w.SetTTL)
+		return failf(exitUsage, "--set-ttl: %v has passed", w.plan.SetTTL)
 	}
 	replies, err := pipelineInts(ctx, n, keys, func(key *string) []any {
-		return []any{"eval", giveLifetime, 1, key, int64(math.Ceil(lifetime * (1 - w.SetTTL.Jitter()*rand.Float64()))), w.Apply}
+		jittered := lifetime * (1 - w.plan.SetTTL.Jitter()*rand.Float64())
+		return []any{"eval", giveLifetime, 1, key, int64(math.Ceil(jittered)), w.plan.Apply}
 	})
 	for _, reply := range replies {
 		p.given += max(0, reply)
@@ -111,14 +112,18 @@ func (w *sweeper) giveLifetimes(ctx context.Context, n node, p *page) error {
 	return err
 }
 
-// prefixOf returns up to two parts of a key, without one that looks like an id.
+// prefixOf returns the first two parts of a key, or only the first if the second
+// looks like an id. It returns "" for a key that has no prefix.
 func prefixOf(key string) string {
+	const longestFirst, longestSecond = 64, 24
 	first, rest, found := strings.Cut(key, ":")
-	if !found || len(first) > 64 {
+	if !found || len(first) > longestFirst {
 		return ""
 	}
-	if second, _, found := strings.Cut(rest, ":"); found && len(second) <= 24 && (second == "" || second[0] < '0' || second[0] > '9') {
-		return key[:len(first)+len(second)+2]
+	second, _, found := strings.Cut(rest, ":")
+	startsWithDigit := second != "" && '0' <= second[0] && second[0] <= '9'
+	if !found || startsWithDigit || len(second) > longestSecond {
+		return key[:len(first)+1]
 	}
-	return key[:len(first)+1]
+	return key[:len(first)+len(second)+2]
 }

@@ -47,13 +47,14 @@ func (c *count) add(bytes, lifetime int64) {
 
 func (t *tally) add(p *page) {
 	t.Given, t.Deleted = t.Given+p.given, t.Deleted+p.deleted
-	since, last, name := p.at.Sub(t.Start).Milliseconds(), "", "(none)"
+	sinceStart := p.at.Sub(t.Start).Milliseconds()
+	lastPrefix, name := "", "(none)" // neighbours often share a prefix, which saves making its name
 	for i, key := range p.keys {
 		if p.lifetimes[i] == gone {
 			continue
 		}
-		if prefix := prefixOf(key); prefix != last {
-			last, name = prefix, cmp.Or(printable(strings.Clone(prefix)), "(none)")
+		if prefix := prefixOf(key); prefix != lastPrefix {
+			lastPrefix, name = prefix, cmp.Or(printable(strings.Clone(prefix)), "(none)")
 		}
 		c, known := t.ByPrefix[name]
 		if !known && len(t.ByPrefix) >= maxPrefixes {
@@ -62,8 +63,9 @@ func (t *tally) add(p *page) {
 		}
 		c.add(p.sizes[i], p.lifetimes[i])
 		t.ByPrefix[name] = c
-		if t.Total.add(p.sizes[i], p.lifetimes[i]); p.lifetimes[i] != noLifetime {
-			t.ByMinute[min((since+p.lifetimes[i])/60_000, maxMinutes)]++
+		t.Total.add(p.sizes[i], p.lifetimes[i])
+		if p.lifetimes[i] != noLifetime {
+			t.ByMinute[min((sinceStart+p.lifetimes[i])/60_000, maxMinutes)]++
 		}
 	}
 }
@@ -80,7 +82,8 @@ type sweepReport struct {
 	deleteExpired bool
 }
 
-// A bucket has its busiest minute, because a wide one would hide an avalanche.
+// A bucket counts the keys that expire within a span of time. It also names its
+// busiest minute, since many keys that expire at once can overload a database.
 type bucket struct {
 	Within   string    `json:"within"`
 	Keys     int64     `json:"keys"`
@@ -91,19 +94,22 @@ type bucket struct {
 }
 
 func (t *tally) report(p plan) sweepReport {
-	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, SetTTL: p.SetTTL, Given: t.Given, Deleted: t.Deleted, deleteExpired: p.DeleteExpired, Expiries: []bucket{
+	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, SetTTL: p.SetTTL, Given: t.Given, Deleted: t.Deleted, deleteExpired: p.DeleteExpired}
+	r.Expiries = []bucket{
 		{Within: "1m", minutes: 1}, {Within: "5m", minutes: 5}, {Within: "15m", minutes: 15}, {Within: "1h", minutes: 60},
 		{Within: "6h", minutes: 360}, {Within: "1d", minutes: 1440}, {Within: "7d", minutes: 7 * 1440}, {Within: "30d", minutes: maxMinutes},
 		{Within: "later", minutes: maxMinutes + 1},
-	}}
+	}
 	for prefix, c := range t.ByPrefix {
 		c.Prefix = prefix
 		r.Prefixes = append(r.Prefixes, c)
 	}
 	slices.SortFunc(r.Prefixes, func(a, b count) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Prefix, b.Prefix)) })
 	for _, minute := range slices.Sorted(maps.Keys(t.ByMinute)) {
-		b, keys := &r.Expiries[slices.IndexFunc(r.Expiries, func(b bucket) bool { return minute < b.minutes })], t.ByMinute[minute]
-		if b.Keys += keys; keys > b.Peak && minute < maxMinutes {
+		i := slices.IndexFunc(r.Expiries, func(b bucket) bool { return minute < b.minutes })
+		b, keys := &r.Expiries[i], t.ByMinute[minute]
+		b.Keys += keys
+		if keys > b.Peak && minute < maxMinutes {
 			b.Peak, b.PeakTime = keys, t.Start.Add(time.Duration(minute)*time.Minute)
 		}
 	}
@@ -129,7 +135,10 @@ func (r sweepReport) write(w io.Writer) {
 		}
 		fmt.Fprintln(w)
 	}
-	verb := map[bool]string{true: "were", false: "would with --apply be"}[r.Applied]
+	verb := "would with --apply be"
+	if r.Applied {
+		verb = "were"
+	}
 	if !r.SetTTL.IsZero() {
 		fmt.Fprintf(w, "\n%d keys %s given a lifetime: %v, with %.0f%% jitter.\n", r.Given, verb, r.SetTTL, 100*r.SetTTL.Jitter())
 	}

@@ -136,9 +136,10 @@ func TestSweepRepeatsAtItsRateUntilItIsStopped(t *testing.T) {
 }
 
 func TestASweepThatIsKilledResumesAndMissesNothing(t *testing.T) {
-	size := 10_000
+	// The sweep would take 20 s, so a stalled test still kills it long before its end.
+	size, rate, killAfter := 10_000, 500, 500
 	if *long {
-		size = 1_000_000
+		size, rate, killAfter = 1_000_000, 250_000, 500_000
 	}
 	server := testserver.StartRedis(t, "--enable-debug-command", "yes")
 	server.Do("debug", "populate", size)
@@ -146,7 +147,7 @@ func TestASweepThatIsKilledResumesAndMissesNothing(t *testing.T) {
 	args := words("sweep", "redis://"+server.Addr, "--match", "key:*", "--set-ttl", "1h", "--apply", "--json", "--checkpoint", path)
 
 	self, _ := os.Executable()
-	process := testserver.Command(self, append(args, "--rate", strconv.Itoa(size/4))...)
+	process := testserver.Command(self, append(args, "--rate", strconv.Itoa(rate))...)
 	process.Env = append(os.Environ(), asCommand+"=1")
 	if err := process.Start(); err != nil {
 		t.Fatal(err)
@@ -162,7 +163,7 @@ func TestASweepThatIsKilledResumesAndMissesNothing(t *testing.T) {
 		memory, _, _ = bytes.Cut(memory, []byte("\n"))
 		return bytes.TrimSpace(memory)
 	}
-	t.Logf("peak memory after a tenth: %s; after half: %s", reach(size/10), reach(size/2))
+	t.Logf("peak memory after %d keys: %s; after %d: %s", killAfter/5, reach(killAfter/5), killAfter, reach(killAfter))
 	_, _ = process.Process.Kill(), process.Wait()
 
 	report := decoded[sweepReport](t, bestby(t, 0, append(args, "--rate", "0"), "resuming after"))
