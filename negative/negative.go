@@ -60,6 +60,7 @@ func (p Policy) Err() error { return &absence{p.sentinels()} }
 
 func (p Policy) sentinels() []error { return append([]error{ErrNotFound, sql.ErrNoRows}, p.Errors...) }
 
+// absence is the error that [Policy.Err] returns.
 type absence struct{ sentinels []error }
 
 func (*absence) Error() string     { return ErrNotFound.Error() }

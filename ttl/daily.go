@@ -30,13 +30,13 @@ func (c timeOfDay) next(now time.Time) time.Time {
 		}
 		due := from.Add(target.Sub(wall))
 
-		// change is not in the future if the offset is final, and also on the
-		// last day of a leap year, where ZoneBounds counts a day short.
+		// ZoneBounds gives no future change if the offset never changes again, and
+		// also on the last day of a leap year, where it counts a day short.
 		_, change := from.ZoneBounds()
 		if !change.After(from) || due.Before(change) {
 			return due
 		}
-		if !wallClock(change).Before(target) {
+		if !wallClock(change).Before(target) { // the clocks jump to c, or over it
 			return change
 		}
 		from = change

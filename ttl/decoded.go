@@ -40,14 +40,17 @@ func specOf(value any) spec {
 		}
 		return spec{text: single.text}
 	}
-	s := spec{fields: map[string]scalar{}}
+	s := spec{table: map[string]scalar{}}
 	var hasZone, hasUTCTime bool
 	for key, field := range table.Seq2() {
 		name := fmt.Sprint(key.Interface())
-		s.fields[name] = scalarOf(field.Interface())
-		t, isTime := field.Interface().(time.Time)
-		hasUTCTime = hasUTCTime || isTime && t.Location() == time.UTC
-		hasZone = hasZone || fold(name) == fieldZone
+		s.table[name] = scalarOf(field.Interface())
+		if t, isTime := field.Interface().(time.Time); isTime && t.Location() == time.UTC {
+			hasUTCTime = true
+		}
+		if fold(name) == fieldZone {
+			hasZone = true
+		}
 	}
 	// YAML reads a time with no offset as UTC, which would override the zone.
 	if hasZone && hasUTCTime {

@@ -31,10 +31,14 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 	return yaml.Unmarshal([]byte(asYAML(data)), p)
 }
 
-// asYAML mends what the YAML package refuses of JSON and of typed text. With only
-// two levels, none of it can be misread.
+// asYAML rewrites what the YAML package would refuse in JSON or in a file typed by hand.
 func asYAML(data []byte) string {
-	return strings.NewReplacer("\n\t", "\n  ", "\u00a0", " ", `\\`, `\\`, `\/`, "/").Replace(string(data))
+	return strings.NewReplacer(
+		"\n\t", "\n  ", // a tab as indentation; presets are only one level deep
+		"\u00a0", " ", // a no-break space, pasted from a web page
+		`\\`, `\\`, // unchanged, so that the next rule does not take its second half
+		`\/`, "/", // JSON's escaped slash, as in "Europe\/Paris"
+	).Replace(string(data))
 }
 
 // UnmarshalYAML is [Policy.UnmarshalJSON] for YAML, with the signature that all
@@ -42,25 +46,27 @@ func asYAML(data []byte) string {
 func (p *Policy) UnmarshalYAML(unmarshal func(any) error) error { return p.set(specFrom(unmarshal)) }
 
 func (p *Policy) set(s spec) error {
-	if s.text == "" && s.fields == nil && s.err == nil {
+	if s.isEmpty() {
 		*p = Policy{}
 		return nil
 	}
-	parsed, err := s.over(Policy{})
+	parsed, err := s.applyTo(Policy{})
 	if err == nil {
 		*p = parsed
 	}
 	return prefixed(err)
 }
 
-func specFrom(unmarshal func(any) error) (s spec) {
-	switch {
-	case unmarshal(&s.text) == nil:
-	case unmarshal(new([]scalar)) == nil:
-		s.err = errList
-	default:
-		s.err = unmarshal(&s.fields)
+// specFrom tries each shape that YAML can have: one value, a list, a table.
+func specFrom(unmarshal func(any) error) spec {
+	var s spec
+	if unmarshal(&s.text) == nil {
+		return s
 	}
+	if unmarshal(new([]scalar)) == nil {
+		return spec{err: errList}
+	}
+	s.err = unmarshal(&s.table)
 	return s
 }
 
@@ -73,7 +79,7 @@ func (s *spec) UnmarshalYAML(unmarshal func(any) error) error {
 // scalar is a field's value as it was typed, before YAML gives it a type.
 type scalar struct {
 	text   string
-	nested bool
+	nested bool // it is a list or a table, and has no text
 }
 
 func (s *scalar) UnmarshalYAML(unmarshal func(any) error) error {

@@ -17,12 +17,12 @@ const (
 type kind uint8
 
 const (
-	unset kind = iota
-	relative
-	sliding
-	instant
-	daily
-	forever
+	unset    kind = iota
+	relative      // For
+	sliding       // Sliding
+	instant       // Until, Unix
+	daily         // Daily
+	forever       // Forever
 )
 
 // Policy says when a value expires. It is an immutable value, and the zero
@@ -38,7 +38,7 @@ type Policy struct {
 	tableNeedsMapstructureV2_5OrWriteOneString `mapstructure:",squash" koanf:",squash" json:",squash" yaml:",squash" toml:",squash"`
 
 	kind      kind
-	jitterSet bool
+	jitterSet bool // tells a jitter of 0 from the default
 
 	lifetime time.Duration  // relative, sliding
 	idle     time.Duration  // sliding
@@ -100,9 +100,10 @@ func (p Policy) WithJitter(fraction float64) Policy {
 	return p
 }
 
-// WithRefreshAhead makes a Cache reload a value in the background when it is
-// read in this last fraction of its lifetime; 0 turns that off. Only a [For]
-// policy can have it, since a reload does not move a fixed deadline.
+// WithRefreshAhead makes a Cache reload a value when it is read in this last
+// fraction of its lifetime; 0 turns that off. Load reloads in the background, and
+// Get during the call. Only a [For] policy can have it, since a reload does not
+// move a fixed deadline.
 func (p Policy) WithRefreshAhead(fraction float64) Policy {
 	p.refreshAhead = fraction
 	return p

@@ -14,7 +14,7 @@ import (
 
 const (
 	maxFileSize = 1 << 20
-	maxMapping  = 1000 // the YAML package compares each pair of keys
+	maxMapping  = 1000 // the YAML package takes quadratic time to look for repeated keys
 )
 
 // Presets is a set of named policies. The zero Presets holds the four built-in
@@ -59,11 +59,11 @@ func readPresets(r io.Reader) (Presets, error) {
 		if twin, taken := p.loaded[fold(name)]; taken {
 			return Presets{}, fmt.Errorf("preset %q: it is named twice, also as %q", name, twin.name)
 		}
-		policy, err := specs[name].over(builtIn()[fold(name)])
+		policy, err := specs[name].applyTo(builtIn()[fold(name)])
 		if err != nil {
 			return Presets{}, fmt.Errorf("preset %q: %w", name, err)
 		}
-		p.loaded[fold(name)] = preset{strings.TrimSpace(name), policy}
+		p.loaded[fold(name)] = preset{name: strings.TrimSpace(name), policy: policy}
 	}
 	return p, nil
 }
@@ -76,7 +76,8 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 	if len(data) > maxFileSize {
 		return nil, errors.New("the file is larger than 1 MiB")
 	}
-	for decoder := yaml.NewDecoder(strings.NewReader(asYAML(data))); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(asYAML(data)))
+	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return specs, nil
@@ -84,7 +85,7 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 			return nil, err
 		}
 		switch root := document.Content[0]; {
-		case root.Tag == "!!null":
+		case root.Tag == "!!null": // an empty document
 		case root.Kind != yaml.MappingNode:
 			return nil, fmt.Errorf("line %d: the file must map names to policies, as in \"captcha: 3m\"", root.Line)
 		case specs != nil:
@@ -99,6 +100,7 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 	}
 }
 
+// oversized doubles the limit, because Content lists both keys and values.
 func oversized(node *yaml.Node) bool {
 	return len(node.Content) > 2*maxMapping || slices.ContainsFunc(node.Content, oversized)
 }
@@ -119,7 +121,7 @@ func (p Presets) Get(name string) (Policy, error) {
 func (p Presets) Names() []string {
 	names := slices.Collect(maps.Keys(builtIn()))
 	for folded, loaded := range p.loaded {
-		if !slices.Contains(names[:len(builtIn())], folded) {
+		if _, isBuiltIn := builtIn()[folded]; !isBuiltIn {
 			names = append(names, loaded.name)
 		}
 	}

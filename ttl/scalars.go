@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// The errors in this file continue a sentence that starts with the text.
+// The caller puts the field and its text before each error in this file, as in:
+// lifetime: "-5m" is negative.
 
 var (
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) ?(\pL*) ?`)
@@ -30,15 +31,16 @@ func parseDuration(text string) (time.Duration, error) {
 		if part == nil {
 			return 0, errors.New("is not a duration such as 90s, 1h30m or 2d; for no expiry, use forever")
 		}
-		unit, times, err := parseUnit(part[1], part[2])
+		matched, number, word := part[0], part[1], part[2]
+		unit, times, err := parseUnit(number, word)
 		if err != nil {
 			return 0, err
 		}
-		d, err := time.ParseDuration(part[1] + unit)
+		d, err := time.ParseDuration(number + unit)
 		if err != nil || d > (math.MaxInt64-total)/times {
 			return 0, errors.New("is longer than 292 years; for no expiry, use forever")
 		}
-		total, rest = total+d*times, rest[len(part[0]):]
+		total, rest = total+d*times, rest[len(matched):]
 	}
 	return total, nil
 }
@@ -127,24 +129,33 @@ func parseUntil(text string, zone *time.Location) (Policy, error) {
 		}
 		return Unix(int64(min(seconds, maxUnix+1))), nil
 	}
-	const date = len(time.DateOnly)
-	text = strings.ToUpper(text)
-	if len(text) > date && text[date] == ' ' {
-		text = text[:date] + "T" + strings.ReplaceAll(text[date+1:], " ", "")
-	}
-	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+	text = inRFC3339Style(text)
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04"} {
 		for _, offset := range []string{"Z07:00", "Z0700", "Z07", "UTC"} {
-			if t, err := time.Parse(layout+offset, text); err == nil && layout != time.DateOnly {
+			if t, err := time.Parse(layout+offset, text); err == nil {
 				return Until(t), nil
 			}
 		}
-		if _, err := time.Parse(layout, text); err == nil {
-			if zone == nil {
-				return Policy{}, errors.New("has no offset and no zone, so hosts in different zones would disagree")
-			}
-			t, err := time.ParseInLocation(layout, text, zone)
-			return Until(t), err
+	}
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if _, err := time.Parse(layout, text); err != nil {
+			continue
 		}
+		if zone == nil {
+			return Policy{}, errors.New("has no offset and no zone, so hosts in different zones would disagree")
+		}
+		t, err := time.ParseInLocation(layout, text, zone)
+		return Until(t), err
 	}
 	return Policy{}, errors.New("is neither Unix seconds nor a time such as 2031-04-01T00:00:00+02:00")
+}
+
+// inRFC3339Style turns "2031-04-01 10:00 +02:00" into "2031-04-01T10:00+02:00".
+func inRFC3339Style(text string) string {
+	const dateLength = len(time.DateOnly)
+	text = strings.ToUpper(text)
+	if len(text) > dateLength && text[dateLength] == ' ' {
+		return text[:dateLength] + "T" + strings.ReplaceAll(text[dateLength+1:], " ", "")
+	}
+	return text
 }

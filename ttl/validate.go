@@ -5,19 +5,6 @@ import (
 	"fmt"
 )
 
-// The names of a policy's parts, in files, strings and errors.
-const (
-	fieldLifetime = "lifetime"
-	fieldIdle     = "idle"
-	fieldUntil    = "until"
-	fieldDaily    = "daily"
-	fieldZone     = "zone"
-	fieldForever  = "forever"
-	fieldJitter   = "jitter"
-	fieldRefresh  = "refresh_ahead"
-	fieldStale    = "stale_if_error"
-)
-
 // A deadline lies after the zero Time and within the year 9999. Any time since
 // 1978, counted in milliseconds, is beyond that.
 const (
