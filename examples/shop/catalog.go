@@ -118,7 +118,7 @@ func (c *catalog) saveOne(ctx context.Context, tx *sql.Tx, p *Product) error {
 	)
 }
 
-// Close gives owed invalidations a few seconds to land.
+// Close waits a few seconds for invalidations that have not reached the backend yet.
 func (c *catalog) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()

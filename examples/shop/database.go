@@ -43,7 +43,8 @@ type database struct {
 	lookups atomic.Int64 // ids asked for; one query can ask for many
 }
 
-// openDatabase fills an empty database with so many products.
+// openDatabase opens a SQLite file or a PostgreSQL URL. If it has no products yet, it
+// gets the given number of them.
 func openDatabase(ctx context.Context, where string, products int) (*database, error) {
 	driver, dialect, id := "pgx", outbox.Postgres, "BIGSERIAL"
 	if !strings.HasPrefix(where, "postgres://") && !strings.HasPrefix(where, "postgresql://") {

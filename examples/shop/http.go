@@ -23,6 +23,7 @@ import (
 const (
 	maxBody = 1 << 20
 	maxIDs  = 1000
+	maxPage = 1_000_000 // so that the query's offset cannot overflow
 )
 
 // reader is the catalog, or the bare database.
@@ -43,12 +44,9 @@ func routes(read reader, c *catalog) *http.ServeMux {
 		return read.Product(r.Context(), id)
 	})
 	handle(mux, "GET /products", func(r *http.Request) (map[int64]Product, error) {
-		var ids []int64
-		for text := range strings.SplitSeq(r.FormValue("ids"), ",") {
-			id, err := number(text)
-			if ids = append(ids, id); err != nil || len(ids) > maxIDs {
-				return nil, cmp.Or(err, fmt.Errorf("%w: there are more than %d ids", errInvalid, maxIDs))
-			}
+		ids, err := parseIDs(r.FormValue("ids"))
+		if err != nil {
+			return nil, err
 		}
 		return read.Products(r.Context(), ids)
 	})
@@ -60,8 +58,8 @@ func routes(read reader, c *catalog) *http.ServeMux {
 		if err != nil {
 			return nil, err
 		}
-		products, err := read.Page(r.Context(), page{r.PathValue("category"), int(min(n, 1e6))})
-		return append([]Product{}, products...), err
+		products, err := read.Page(r.Context(), page{Category: r.PathValue("category"), Number: int(min(n, maxPage))})
+		return append([]Product{}, products...), err // so that an empty page is [] and not null
 	})
 	handle(mux, "POST /products", func(r *http.Request) (products []*Product, err error) {
 		if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody)).Decode(&products); err != nil {
@@ -93,6 +91,20 @@ func routeOrders(mux *http.ServeMux, c *catalog) {
 		}
 		return customer, c.SetEmail(r.Context(), customer)
 	})
+}
+
+func parseIDs(list string) (ids []int64, err error) {
+	for text := range strings.SplitSeq(list, ",") {
+		if len(ids) == maxIDs {
+			return nil, fmt.Errorf("%w: there are more than %d ids", errInvalid, maxIDs)
+		}
+		id, err := number(text)
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
 }
 
 func number(text string) (int64, error) {

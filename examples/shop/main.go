@@ -8,7 +8,7 @@
 //	GET  /categories/aisle-2?page=0
 //	POST /products     a JSON list, saved in one transaction; a product with no id is new
 //	GET  /orders/1     built from cached products
-//	GET  /bestsellers  tagged with the products that it found
+//	GET  /bestsellers  tagged with the products that it found; new orders show when it is reloaded
 //	GET  /customers?email=customer-1@example.com
 //	POST /customers    a JSON customer, with its new address
 //	GET  /metrics
@@ -36,7 +36,7 @@ type settings struct {
 	database, serve, replay string
 	products, requests      int
 	outbox                  bool
-	settle                  time.Duration // of the audit; 0 is no audit
+	settle                  time.Duration // how long a product must stay wrong before the audit reports it; 0 is no audit
 }
 
 func main() {
@@ -52,8 +52,11 @@ func main() {
 }
 
 func run(ctx context.Context, env program.Env, s settings) (err error) {
-	if s.products < 1 || s.requests < 1 || s.serve != "" && s.replay != "" {
-		return errors.New("-products and -requests must be positive, and -serve excludes -replay")
+	if s.products < 1 || s.requests < 1 {
+		return errors.New("-products and -requests must be positive")
+	}
+	if s.serve != "" && s.replay != "" {
+		return errors.New("give -serve or -replay, not both")
 	}
 	if s.database == "" {
 		dir, err := os.MkdirTemp("", "shop-")
@@ -61,7 +64,7 @@ func run(ctx context.Context, env program.Env, s settings) (err error) {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(dir) }()
-		// Another database needs other keys.
+		// An earlier run's entries are not this database's, so it gets a namespace of its own.
 		s.database, env.Namespace = filepath.Join(dir, "shop.db"), env.Namespace+"-"+filepath.Base(dir)
 	}
 	if s.serve == "" {

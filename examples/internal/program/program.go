@@ -36,9 +36,10 @@ func Main(run func(context.Context, Env) error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	b, err := open(*redisAddr, *memcachedAddrs)
 	if err == nil {
-		err = errors.Join(run(ctx, Env{b, *namespace, os.Stdout}), b.Close())
+		err = errors.Join(run(ctx, Env{Backend: b, Namespace: *namespace, Out: os.Stdout}), b.Close())
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
