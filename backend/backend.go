@@ -73,10 +73,10 @@ type Op struct {
 	TTL time.Duration
 
 	If    Condition
-	Match []byte
+	Match []byte // what IfHead and UnlessPrefix compare the stored value with
 
-	// WillReplace is a hint on an [IfAbsent] write: an [IfHead] op on this value is
-	// about to follow, and the backend may prepare for it. It changes no outcome.
+	// WillReplace is a hint: an [IfHead] op on this value is about to follow, and
+	// the backend may prepare for it. It changes no outcome.
 	WillReplace bool
 
 	// Topic, if set, announces Key to the watchers of that topic once the op

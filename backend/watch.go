@@ -23,7 +23,7 @@ type Listener interface {
 	// Announced reports that an op on key was applied.
 	Announced(key string)
 
-	// Alive is first called once the subscription stands. It vouches that
+	// Alive is first called once the subscription is in place. Each call promises that
 	// every announcement made between that moment and asOf has been delivered.
 	Alive(asOf time.Time)
 }

@@ -34,7 +34,7 @@ func Run(t *testing.T, open func(*testing.T) backend.Backend) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(suite{t, open(t), "backendtest:" + rand.Text() + ":"})
+			test(suite{T: t, b: open(t), prefix: "backendtest:" + rand.Text() + ":"})
 		})
 	}
 }
@@ -64,7 +64,8 @@ func (s suite) get(keys ...string) []backend.Result {
 // apply gives a lifetime to ops without one, so that nothing stays behind.
 func (s suite) apply(ops ...backend.Op) []error {
 	for i := range ops {
-		if ops[i].Key = s.prefix + ops[i].Key; ops[i].TTL == 0 {
+		ops[i].Key = s.prefix + ops[i].Key
+		if ops[i].TTL == 0 {
 			ops[i].TTL = 10 * time.Minute
 		}
 	}
@@ -209,7 +210,8 @@ func lifetimes(s suite) {
 	}
 	for _, lifetime := range short {
 		for s.get(strconv.Itoa(int(lifetime)))[0].Found {
-			if time.Sleep(20 * time.Millisecond); time.Since(start) > time.Minute {
+			time.Sleep(20 * time.Millisecond)
+			if time.Since(start) > time.Minute {
 				s.Fatalf("a value with a lifetime of %v is never freed", lifetime)
 			}
 		}
@@ -255,6 +257,7 @@ func description(s suite) {
 	}
 }
 
+// A listener sends each key that it hears of, and "" for a heartbeat.
 type listener struct{ heard chan string }
 
 func (l listener) Announced(key string) { l.heard <- key }
@@ -283,7 +286,7 @@ func announcements(s suite) {
 		}
 		return key
 	}
-	next()
+	next() // the first heartbeat: the subscription is in place
 	for _, topic := range []string{"a", "b"} {
 		s.apply(backend.Op{Key: "refused", If: backend.IfHead, Match: []byte("x"), Topic: s.prefix + topic})
 		s.must(backend.Op{Key: "elsewhere", Delete: true, Topic: s.prefix + "c"})
@@ -296,7 +299,8 @@ func announcements(s suite) {
 			s.Errorf("heard of %s, want %s", key, topic)
 		}
 	}
-	if cancel(); <-ended == nil {
+	cancel()
+	if <-ended == nil {
 		s.Error("Watch ended without an error")
 	}
 }

@@ -17,15 +17,15 @@ type cluster struct {
 	backend *Backend
 	client  *redis.ClusterClient
 
-	// isReal is false if the slot map is made up, as a failover client's is when it
-	// routes by latency or at random.
-	isReal bool
+	// isSharded is true for a Redis Cluster. It is false if the client makes up its slot
+	// map, as a failover client does when it routes by latency or at random.
+	isSharded bool
 
 	mapped   atomic.Bool     // the client has a slot map, so that routing does no I/O
 	unrouted *coalesce.Shard // for keys whose primary is not known
 
-	mu      sync.Mutex
-	members sync.Map // by *redis.Client
+	mu      sync.Mutex // for adding a member
+	members sync.Map   // by *redis.Client
 }
 
 // A member is a node of a cluster that is or was a primary.
@@ -36,7 +36,7 @@ type member struct {
 }
 
 func newCluster(b *Backend, client *redis.ClusterClient) *cluster {
-	c := &cluster{backend: b, client: client, isReal: client.Options().ClusterSlots == nil}
+	c := &cluster{backend: b, client: client, isSharded: client.Options().ClusterSlots == nil}
 	c.unrouted = b.addShard("the cluster", c, client.Options().PoolSize)
 	return c
 }
@@ -64,9 +64,9 @@ func (c *cluster) primary(ctx context.Context, key string) (*member, error) {
 
 func (c *cluster) newMember(client *redis.Client) *member {
 	m := &member{cluster: c, node: c.backend.newNode(client)}
-	m.node.inCluster = c.isReal
-	m.node.readOnly = c.isReal && c.client.Options().ReadOnly
-	m.node.refusesMGET.Store(c.isReal)
+	m.node.inCluster = c.isSharded
+	m.node.readOnly = c.isSharded && c.client.Options().ReadOnly
+	m.node.refusesMGET.Store(c.isSharded)
 	m.shard = c.backend.addShard(client.Options().Addr, m, client.Options().PoolSize)
 	return m
 }
@@ -95,7 +95,7 @@ func (c *cluster) life(key string) uint64 {
 }
 
 func (c *cluster) subscribe(ctx context.Context, topics []string) (subscription, error) {
-	if !c.isReal {
+	if !c.isSharded {
 		return subscribeToPrimary(ctx, topics, func() (*node, error) {
 			m, err := c.primary(ctx, "")
 			if err != nil {

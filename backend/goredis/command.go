@@ -20,7 +20,7 @@ const (
 	applyScript form = iota // does everything; the others are quicker
 	swapScript
 	plainSet
-	tellingAdd // SET NX GET, which tells a conflict from a key of another type; since Redis 7
+	setNXGet // since Redis 7; unlike SET NX, it tells a conflict from a key of another type
 	plainDelete
 
 	scriptCount = swapScript + 1
@@ -48,7 +48,7 @@ func quickestForm(op *backend.Op) form {
 	case op.If == backend.Always:
 		return plainSet
 	case op.If == backend.IfAbsent:
-		return tellingAdd
+		return setNXGet
 	case op.If == backend.IfHead && len(op.Match) > 0 && op.TTL > 0:
 		return swapScript
 	default:
@@ -64,7 +64,7 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 	switch f {
 	case plainDelete:
 		return []any{"del", key}
-	case plainSet, tellingAdd:
+	case plainSet, setNXGet:
 		args := append(make([]any, 0, 7), "set", key, op.Value)
 		if op.TTL > 0 {
 			args = append(args, "px", milliseconds(op.TTL))
@@ -72,7 +72,7 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 		if op.If == backend.IfAbsent {
 			args = append(args, "nx")
 		}
-		if f == tellingAdd {
+		if f == setNXGet {
 			args = append(args, "get")
 		}
 		return args
@@ -81,11 +81,12 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 	if withSource {
 		verb, script = "eval", sources[f]
 	}
+	const deleteKey = -1 // as a lifetime; see apply.lua
 	switch {
 	case f == swapScript:
 		return []any{verb, script, 1, key, op.Match, op.Value, milliseconds(op.TTL)}
 	case op.Delete:
-		return []any{verb, script, 1, key, int(op.If), op.Match, -1, "", &op.Topic}
+		return []any{verb, script, 1, key, int(op.If), op.Match, deleteKey, "", &op.Topic}
 	default:
 		return []any{verb, script, 1, key, int(op.If), op.Match, milliseconds(op.TTL), op.Value, &op.Topic}
 	}
@@ -102,40 +103,45 @@ func milliseconds(d time.Duration) int64 {
 // outcome turns the reply to a command of this form into the op's error.
 func (f form) outcome(cmd *redis.Cmd) error {
 	reply, err := cmd.Result()
+	isNull := errors.Is(err, redis.Nil)
 	switch {
-	case err == nil && reply == nil:
-		return errors.New("goredis: a write got no reply")
-	case f == tellingAdd && errors.Is(err, redis.Nil): // there was no old value
+	case isNull && f == setNXGet: // there was no old value
 		return nil
-	case err == nil && f == tellingAdd:
+	case isNull: // SET NX found the key
 		return backend.ErrConflict
-	case err == nil && f.isScript() && reply == int64(0):
-		return backend.ErrConflict
-	case err == nil:
-		return nil
-	case errors.Is(err, redis.Nil):
-		return backend.ErrConflict
-	case says(err, "OOM "):
+	case hasCode(err, "OOM "):
 		return fmt.Errorf("%w: %w", backend.ErrFull, err)
-	default:
+	case err != nil:
 		return err
+	case reply == nil:
+		return errors.New("goredis: a write got no reply")
+	case f == setNXGet: // the reply is the old value
+		return backend.ErrConflict
+	case f.isScript() && reply == int64(0):
+		return backend.ErrConflict
+	default:
+		return nil
 	}
 }
 
-// leavesOpen reports whether err means that nothing was written, but that
+// needsApplyScript reports whether err means that nothing was written, but that
 // [applyScript] may succeed: it can write to a full server, and over a key of another type.
-func (f form) leavesOpen(err error) bool {
+func (f form) needsApplyScript(err error) bool {
 	switch {
 	case f == applyScript:
 		return false
 	case errors.Is(err, backend.ErrConflict):
-		return f == plainSet
+		return f == plainSet // SET NX also refuses a key of another type
 	default:
-		return errors.Is(err, backend.ErrFull) || says(err, "WRONGTYPE ")
+		return errors.Is(err, backend.ErrFull) || hasCode(err, "WRONGTYPE ")
 	}
 }
 
-// says looks for an error's code anywhere in it, since Redis 6 wraps the errors of a script.
-func says(err error, code string) bool {
-	return isReply(err) && (strings.HasPrefix(err.Error(), code) || strings.Contains(err.Error(), " "+code) || strings.Contains(err.Error(), "-"+code))
+// hasCode looks for an error's code anywhere in it, since Redis 6 wraps the errors of a script.
+func hasCode(err error, code string) bool {
+	if !isReply(err) {
+		return false
+	}
+	text := err.Error()
+	return strings.HasPrefix(text, code) || strings.Contains(text, " "+code) || strings.Contains(text, "-"+code)
 }

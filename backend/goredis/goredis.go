@@ -36,6 +36,7 @@ type topology interface {
 	subscribe(ctx context.Context, topics []string) (subscription, error)
 }
 
+// mux lets Backend embed a Mux without exporting the field.
 type mux = coalesce.Mux
 
 var (

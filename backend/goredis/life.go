@@ -12,18 +12,24 @@ import (
 )
 
 const (
-	askInterval    = 25 * time.Millisecond // how old an answer may be when a round trip leaves
-	maxLifeAge     = 50 * time.Millisecond // and when its reply is used
-	untoldInterval = 10 * time.Second      // between questions to a server that does not tell
+	// A round trip includes INFO if the last answer to that is older than askInterval.
+	askInterval = 25 * time.Millisecond
+
+	// A read is repeated, with INFO, if the last answer is older than maxLifeAge when its reply comes.
+	maxLifeAge = 50 * time.Millisecond
+
+	// A server that does not tell its life is asked again after retryInfoInterval.
+	retryInfoInterval = 10 * time.Second
 
 	// After a failover the pool may hold connections to both servers. So for this long
-	// each round trip asks for itself.
+	// every round trip includes INFO.
 	waryTime = 5 * time.Second
 )
 
-// A proxy passes INFO to any of its servers, so its life keeps changing. A real
-// server's life changes too, but then stays, and never comes back. So each change
-// adds to a doubt, and each answer without one takes 1 away.
+// A proxy passes INFO to any of its servers, so its life seems to keep changing. A real
+// server's life changes too, but then stays, and an old one never comes back. To tell
+// the two apart, a node keeps a score called doubt. Each change of life adds to it, and
+// each answer without a change takes 1 away. At maxDoubt the node is taken for a proxy.
 const (
 	doubtOfNewLife = 1
 	doubtOfOldLife = 4
@@ -63,14 +69,14 @@ func (i *info) isReplica() bool {
 	return role == "slave" || role == "replica"
 }
 
-// failure returns an error if the reply says nothing about the primary's life, but
-// the next one may.
+// failure returns an error if the server is a replica, or cannot answer just now. A
+// server that refuses INFO for good is no failure: see life.
 func (i *info) failure() error {
 	if i.isReplica() {
 		return errReplica
 	}
-	for _, passing := range []string{"-BUSY", "-LOADING", "-MASTERDOWN", "-NOAUTH"} {
-		if bytes.HasPrefix(i.reply, []byte(passing)) {
+	for _, temporary := range []string{"-BUSY", "-LOADING", "-MASTERDOWN", "-NOAUTH"} {
+		if bytes.HasPrefix(i.reply, []byte(temporary)) {
 			return errors.New(string(bytes.TrimSpace(i.reply[1:])))
 		}
 	}
@@ -91,17 +97,17 @@ func (i *info) life() (uint64, error) {
 
 // lives is what one node has told about its life.
 type lives struct {
-	warn func(cause error) // that the node does not tell
+	warn func(cause error) // logs that the node does not tell its life
 
 	mu        sync.Mutex
 	current   uint64    // 0 if the node does not tell
 	asked     time.Time // when the question that gave current was sent
 	failed    bool      // a round trip has failed since
-	waryUntil time.Time
+	waryUntil time.Time // see waryTime
 
 	seen     []uint64 // the last few lives, newest last
 	doubt    int
-	unsteady bool // from when doubt reaches maxDoubt until it is gone
+	unsteady bool // taken for a proxy: from when doubt reaches maxDoubt until it is 0
 }
 
 // known returns the last life, and whether a round trip that leaves now must ask again.
@@ -115,14 +121,14 @@ func (l *lives) known(now time.Time) (life uint64, ask bool) {
 	case now.Before(l.waryUntil) && !l.unsteady:
 		return l.current, true
 	case l.current == 0:
-		return 0, age > untoldInterval
+		return 0, age > retryInfoInterval
 	default:
 		return l.current, l.failed || age > askInterval
 	}
 }
 
-// vouches reports whether life is recent enough for a reply that came just now.
-func (l *lives) vouches(life uint64, now time.Time) bool {
+// isCurrent reports whether life is recent enough for a reply that came just now.
+func (l *lives) isCurrent(life uint64, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return life == l.current && (life == 0 || now.Sub(l.asked) <= maxLifeAge)
@@ -147,26 +153,27 @@ func (l *lives) fail(err error, now time.Time) {
 // learn takes the answer to a question that was sent at asked, and returns the life
 // of that round trip.
 func (l *lives) learn(answer *info, asked time.Time) uint64 {
-	life, untold := answer.life()
+	life, whyUnknown := answer.life()
 	l.mu.Lock()
 	isNewest := !asked.Before(l.asked)
-	if isNewest && untold == nil {
-		l.weigh(life, asked)
+	if isNewest && whyUnknown == nil {
+		l.updateDoubt(life, asked)
 	}
 	if l.unsteady {
-		life, untold = 0, errUnsteady
+		life, whyUnknown = 0, errUnsteady
 	}
 	if isNewest {
 		l.current, l.asked, l.failed = life, asked, false
 	}
 	l.mu.Unlock()
-	if untold != nil {
-		l.warn(untold)
+	if whyUnknown != nil {
+		l.warn(whyUnknown)
 	}
 	return life
 }
 
-func (l *lives) weigh(life uint64, asked time.Time) {
+// updateDoubt needs the mutex.
+func (l *lives) updateDoubt(life uint64, asked time.Time) {
 	switch {
 	case len(l.seen) == 0:
 		l.seen = append(l.seen, life)

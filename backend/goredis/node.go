@@ -16,16 +16,16 @@ import (
 // node is one address that should be a primary. Each batch is one pipeline to it.
 type node struct {
 	client  *redis.Client
-	bounded func() *redis.Client
+	bounded func() *redis.Client // the client with a short timeout, for all but patient requests
 	lives   lives
 
-	inCluster bool // as a replica it redirects, so its connections can stay
-	readOnly  bool // its connections are in READONLY mode
+	inCluster bool // if it becomes a replica it redirects, so its connections need not be closed
+	readOnly  bool // the application has put its connections in READONLY mode
 
 	refusesMGET  atomic.Bool
 	refusesNXGET atomic.Bool
 	hasScript    [scriptCount]atomic.Bool
-	scratch      sync.Pool
+	scratch      sync.Pool // of *bytes.Buffer, for replies to MGET
 }
 
 func (b *Backend) newNode(client *redis.Client) *node {
@@ -47,11 +47,11 @@ func (b *Backend) newNode(client *redis.Client) *node {
 	return n
 }
 
-// once is a command that the client does not send again after a lost reply. Nor
+// sentOnce is a command that the client does not send again after a lost reply. Nor
 // does it send again a pipeline that holds one.
-type once struct{ redis.Cmder }
+type sentOnce struct{ redis.Cmder }
 
-func (once) NoRetry() bool { return true }
+func (sentOnce) NoRetry() bool { return true }
 
 // A trip says in which life a round trip was answered.
 type trip struct {
@@ -59,9 +59,9 @@ type trip struct {
 	asked bool // the life came with it, and not from an earlier one
 }
 
-// roundTrip sends cmds once, behind INFO if that is due or mustAsk is set. Without
-// an error each command holds its own reply. With one, no reply is to be trusted,
-// except a redirection.
+// roundTrip sends cmds once. It puts INFO in front of them if the node's life is due to
+// be checked, or if mustAsk is set. If it returns nil, each command holds its own reply.
+// After an error, only a redirection among the replies can be trusted.
 func (n *node) roundTrip(ctx context.Context, cmds []redis.Cmder, mustAsk bool) (trip, error) {
 	sent := time.Now()
 	life, due := n.lives.known(sent)
@@ -102,13 +102,13 @@ func (n *node) send(ctx context.Context, cmds []redis.Cmder) error {
 		cmds = slices.Concat([]redis.Cmder{redis.NewCmd(ctx, "readwrite")}, cmds, []redis.Cmder{redis.NewCmd(ctx, "readonly")})
 	}
 	pipe := client.Pipeline()
-	_ = pipe.Process(ctx, once{cmds[0]}) // it only queues
+	_ = pipe.Process(ctx, sentOnce{cmds[0]}) // it only queues
 	_ = pipe.BatchProcess(ctx, cmds[1:]...)
 	_, err := pipe.Exec(ctx)
 	if isReply(err) && slices.ContainsFunc(cmds, hasFailed) {
-		return nil
+		return nil // the command that failed holds the error
 	}
-	return err // a hook may fail and tell no command
+	return err // the connection failed, or a hook did, which may leave no error in any command
 }
 
 func hasFailed(cmd redis.Cmder) bool { return cmd.Err() != nil }

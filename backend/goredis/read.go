@@ -18,7 +18,7 @@ func (n *node) read(ctx context.Context, keys []string, results []backend.Result
 	if err != nil && ctx.Err() == nil {
 		t, err = n.fetch(ctx, keys, results, false)
 	}
-	if err == nil && !t.asked && !n.lives.vouches(t.life, time.Now()) {
+	if err == nil && !t.asked && !n.lives.isCurrent(t.life, time.Now()) {
 		t, err = n.fetch(ctx, keys, results, true)
 	}
 	for i := range results {

@@ -23,8 +23,8 @@ type traffic[In, Out any] interface {
 	failure(error) Out
 	send(context.Context, *node, []In, []Out)
 
-	// script and replyOf carry a request that the client routes. It never sends a
-	// script to a replica.
+	// script and replyOf are for a request that the client routes by itself. Even a read
+	// is then a script, because the client never sends a script to a replica.
 	script(In) []any
 	replyOf(cmd *redis.Cmd, life uint64) Out
 }
@@ -79,9 +79,9 @@ func dispatch[In, Out any](ctx context.Context, c *cluster, t traffic[In, Out], 
 		places[m] = append(places[m], i)
 	}
 	var all sync.WaitGroup
-	for m, its := range places {
+	for m, itsPlaces := range places {
 		all.Go(func() {
-			withSubset(its, in, out, func(in []In, out []Out) { deliver(ctx, m, t, in, out, redirects) })
+			withSubset(itsPlaces, in, out, func(in []In, out []Out) { deliver(ctx, m, t, in, out, redirects) })
 		})
 	}
 	all.Wait()
@@ -96,7 +96,7 @@ func deliver[In, Out any](ctx context.Context, m *member, t traffic[In, Out], in
 		case err == nil, errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrFull):
 		case isMoved(err):
 			moved = append(moved, i)
-		case says(err, "ASK "), redis.IsTryAgainError(err):
+		case hasCode(err, "ASK "), redis.IsTryAgainError(err):
 			migrating = append(migrating, i)
 		default:
 			m.cluster.client.ReloadState(ctx) // the slot map may be out of date
@@ -128,12 +128,12 @@ func followMigration[In, Out any](ctx context.Context, owner *member, t traffic[
 	for i := range in {
 		cmds[i] = redis.NewCmd(ctx, t.script(in[i])...)
 		cmds[i].SetFirstKeyPos(3)
-		_ = pipe.Process(ctx, once{cmds[i]}) // it only queues
+		_ = pipe.Process(ctx, sentOnce{cmds[i]}) // it only queues
 	}
 	_, err := pipe.Exec(ctx)
 	for i, cmd := range cmds {
 		if cmd.Err() == nil && cmd.Val() == nil {
-			cmd.SetErr(err) // a hook may fail and tell no command
+			cmd.SetErr(err) // a hook that fails may leave no error in the command
 		}
 		out[i] = t.replyOf(cmd, owner.node.lives.last())
 	}

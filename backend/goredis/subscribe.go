@@ -21,7 +21,7 @@ type subscription struct {
 
 // subscribeToPrimary is for servers that do not pass announcements to each other. A
 // subscription stays on the old primary after a failover, and that still answers pings.
-// So the check asks the connections that writes use whether their server is the same.
+// So the check uses the same connections as writes do, and fails if their server has a new life.
 func subscribeToPrimary(ctx context.Context, topics []string, primary func() (*node, error)) (subscription, error) {
 	identify := func() (*node, uint64, error) {
 		n, err := primary()
@@ -35,7 +35,8 @@ func subscribeToPrimary(ctx context.Context, topics []string, primary func() (*n
 	if err != nil {
 		return subscription{}, err
 	}
-	if subscribedLife == 0 && subscribed.client.Options().Addr == sentinelAddr && len(topics) > 0 {
+	usesSentinel := subscribed.client.Options().Addr == sentinelAddr
+	if usesSentinel && subscribedLife == 0 && len(topics) > 0 {
 		return subscribeWithOwnChannel(ctx, topics, subscribed), nil
 	}
 	check := func() error {

@@ -14,7 +14,11 @@ import (
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-const pongTimeout = 3 * backend.Heartbeat
+const (
+	pingInterval     = backend.Heartbeat * 9 / 10
+	pongTimeout      = 3 * backend.Heartbeat
+	subscribeTimeout = 4 * pongTimeout
+)
 
 // A watch has one ping in flight at a time. Its pong comes after everything that
 // was published before it was sent. The client's own health check never waits
@@ -29,7 +33,8 @@ type watch struct {
 
 // Watch implements [backend.Watcher] with publish and subscribe.
 func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener) error {
-	w, tasks := watch{topics: topics, received: make(chan any, 64), pings: make(chan string, 1)}, coalesce.Tasks(b.mux)
+	tasks := coalesce.Tasks(b.mux)
+	w := watch{topics: topics, received: make(chan any, 64), pings: make(chan string, 1)}
 	w.ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
 	defer context.AfterFunc(tasks.Context(), func() { w.end(backend.ErrClosed) })()
@@ -45,6 +50,7 @@ func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener
 	return w.listen(l)
 }
 
+// converse does the I/O: it passes on what the server sends, and sends the pings that listen asks for.
 func (w watch) converse(s subscription) {
 	var receiving sync.WaitGroup
 	defer receiving.Wait()
@@ -82,14 +88,14 @@ func (w watch) listen(l backend.Listener) error {
 	unconfirmed := len(w.topics)
 	var pinged time.Time
 	payload := rand.Text()
-	var due <-chan time.Time
-	for silence := time.After(4 * pongTimeout); ; {
+	var pingDue <-chan time.Time
+	for silence := time.After(subscribeTimeout); ; {
 		select {
 		case <-w.ctx.Done():
 			return context.Cause(w.ctx)
 		case <-silence:
 			return errors.New("goredis: the subscription went silent")
-		case <-due:
+		case <-pingDue:
 			pinged, silence = time.Now(), time.After(pongTimeout)
 			select {
 			case w.pings <- payload:
@@ -103,18 +109,20 @@ func (w watch) listen(l backend.Listener) error {
 				}
 			case *redis.Subscription:
 				if !slices.Contains(w.topics, received.Channel) {
-					break // the subscription's own channel
+					break // see subscribeWithOwnChannel
 				}
-				if unconfirmed--; unconfirmed < 0 {
+				unconfirmed--
+				if unconfirmed < 0 { // the client has reconnected, and subscribed again
 					return errors.New("goredis: the subscription was interrupted")
-				} else if unconfirmed == 0 {
-					due = time.After(0)
+				}
+				if unconfirmed == 0 {
+					pingDue = time.After(0)
 				}
 			case *redis.Pong:
 				if received.Payload == payload {
 					payload = rand.Text()
 					l.Alive(pinged)
-					due, silence = time.After(time.Until(pinged.Add(backend.Heartbeat*9/10))), nil
+					pingDue, silence = time.After(time.Until(pinged.Add(pingInterval))), nil
 				}
 			}
 		}

@@ -29,7 +29,7 @@ func (n *node) write(ctx context.Context, ops []backend.Op, errs []error) {
 }
 
 func (n *node) newAttempt(index int, f form) attempt {
-	if f == tellingAdd && n.refusesNXGET.Load() {
+	if f == setNXGet && n.refusesNXGET.Load() {
 		f = plainSet
 	}
 	return attempt{index: index, form: f, withSource: f.isScript() && !n.hasScript[f].Load()}
@@ -54,15 +54,15 @@ func (n *node) try(ctx context.Context, attempts []attempt, ops []backend.Op, er
 		errs[a.index] = err
 		switch {
 		case err == nil:
-		case a.form.leavesOpen(err):
+		case a.form.needsApplyScript(err):
 			next = append(next, n.newAttempt(a.index, applyScript))
-		case a.form == tellingAdd && says(err, "syntax error"):
+		case a.form == setNXGet && hasCode(err, "syntax error"):
 			n.refusesNXGET.Store(true)
 			next = append(next, n.newAttempt(a.index, plainSet))
-		case a.form.isScript() && !a.withSource && says(err, "NOSCRIPT "):
+		case a.form.isScript() && !a.withSource && hasCode(err, "NOSCRIPT "):
 			n.hasScript[a.form].Store(false)
 			next = append(next, attempt{index: a.index, form: a.form, withSource: true})
-		case says(err, "READONLY "):
+		case hasCode(err, "READONLY "):
 			errs[a.index] = n.noteFailure(fmt.Errorf("%w (%w)", errReplica, err))
 		}
 	}

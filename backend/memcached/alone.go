@@ -18,7 +18,8 @@ import (
 var errDialling = errors.New("memcached: the connection for lone reads is not open yet")
 
 // A loneServer also reads on callers' goroutines. gomemcache has one timeout for all
-// calls, so that takes a twin of the application's client, with one connection.
+// calls, and a lone read needs a shorter one. So it uses a twin: a copy of the
+// application's client, with that timeout and one connection.
 type loneServer struct {
 	server
 	twin        *memcache.Client
@@ -39,10 +40,18 @@ func canCopy(client *memcache.Client) bool {
 }
 
 func newLoneServer(s server) *loneServer {
-	l := &loneServer{server: s, twin: new(memcache.Client), dial: s.client.DialContext, dialTimeout: s.client.Timeout, tasks: coalesce.Tasks(s.reads)}
+	l := &loneServer{
+		server:      s,
+		twin:        new(memcache.Client),
+		dial:        s.client.DialContext,
+		dialTimeout: s.client.Timeout,
+		tasks:       coalesce.Tasks(s.mux),
+	}
 	// Only a copy has the same private selector, and so follows a change of servers.
 	reflect.ValueOf(l.twin).Elem().Set(reflect.ValueOf(s.client).Elem())
-	l.twin.Timeout, l.twin.MaxIdleConns, l.twin.DialContext = coalesce.LoneWait(s.reads), 1, l.takeSpare
+	l.twin.Timeout = coalesce.LoneWait(s.mux)
+	l.twin.MaxIdleConns = 1
+	l.twin.DialContext = l.takeSpare
 	return l
 }
 
@@ -88,7 +97,7 @@ func (l *loneServer) dropSpare() {
 	}
 }
 
-// close is for after the tasks have stopped.
+// close must be called after the tasks have stopped, so that no spare comes later.
 func (l *loneServer) close() {
 	l.mu.Lock()
 	l.dropSpare()

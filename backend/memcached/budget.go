@@ -11,7 +11,7 @@ import (
 // A budget bounds the connections to one server, which gomemcache does not.
 type budget struct {
 	all     *semaphore.Weighted
-	patient *semaphore.Weighted // smaller, so that some are always left for the others
+	patient *semaphore.Weighted // smaller, so that Stores always leave some connections to Caches
 }
 
 func newBudget(connections int) budget {

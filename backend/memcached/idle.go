@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	// suspectAfter is less than a second, which is the server's shortest idle_timeout.
+	// A connection that has been idle for suspectAfter is probed before a write. That is
+	// less than a second, which is the server's shortest idle_timeout.
 	suspectAfter = 500 * time.Millisecond
 
-	// probeTime is not zero, because Go does not even try a read past its deadline.
+	// probeTime is how long the probe reads, to see an EOF. It is not zero,
+	// because Go does not even try a read past its deadline.
 	probeTime = time.Millisecond
 )
 
@@ -39,6 +41,7 @@ func reopenIdleConnections(client *memcache.Client) (isFirst bool) {
 	return true
 }
 
+// A redialer is a type, and no closure, so that reopenIdleConnections can recognise its method.
 type redialer struct{ dial dialFunc }
 
 func (r redialer) open(ctx context.Context, network, address string) (net.Conn, error) {

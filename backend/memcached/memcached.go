@@ -23,8 +23,8 @@ const (
 	minConnections     = 3
 	maxConnections     = 64
 
-	// defaultClientTimeout outlasts a stall of two seconds on a slow network. It is
-	// also how long a dead connection stays in use, so it is no longer than that needs.
+	// defaultClientTimeout lets a Store outwait a stall of two seconds on a slow network.
+	// It is no longer, because a dead connection stays in use for this long.
 	defaultClientTimeout = 3 * time.Second
 )
 
@@ -34,6 +34,7 @@ type Backend struct {
 	loneServers []*loneServer
 }
 
+// mux lets Backend embed a Mux without exporting the field.
 type mux = coalesce.Mux
 
 var _ backend.Backend = (*Backend)(nil)
@@ -89,7 +90,8 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	if client.Timeout == 0 {
 		client.Timeout = max(defaultClientTimeout, s.timeout)
 	}
-	readsAlone := reopenIdleConnections(client) && canCopy(client)
+	isFirstBackend := reopenIdleConnections(client)
+	readsAlone := isFirstBackend && canCopy(client) // a client that is in use cannot be copied
 
 	connections := min(max(client.MaxIdleConns, minConnections), maxConnections)
 	if readsAlone {
@@ -98,7 +100,7 @@ func New(client *memcache.Client, options ...Option) (*Backend, error) {
 	limits := coalesce.Limits{ReadLanes: min(connections/2, coalesce.ReadLanes), WriteLanes: connections, WriteBatch: 1}
 	b := &Backend{mux: m}
 	for i, name := range names {
-		plain := server{client: client, budget: newBudget(connections), reads: m, early: &earlyReads{}}
+		plain := server{client: client, budget: newBudget(connections), mux: m, early: &earlyReads{}}
 		var served coalesce.Server = plain
 		if readsAlone {
 			lone := newLoneServer(plain)

@@ -26,7 +26,7 @@ const (
 	maxRelative = 30 * day
 	day         = 24 * 60 * 60
 
-	// expired is a date in 1970, with which cas is a conditional delete. A negative
+	// expired is a date in 1970. A cas with that expiry is a conditional delete. A negative
 	// expiry would do as well, but twemproxy refuses it.
 	expired = maxRelative + 1
 )
@@ -36,7 +36,7 @@ var errOldCAS = errors.New("memcached: the CAS id is too old to trust")
 type server struct {
 	client *memcache.Client
 	budget budget
-	reads  *coalesce.Mux // to batch the reads that writes need
+	mux    *coalesce.Mux // to batch the reads that writes need
 	early  *earlyReads
 }
 
@@ -115,7 +115,8 @@ func (s server) apply(ctx context.Context, op *backend.Op) error {
 	return s.readThenWrite(ctx, op, item)
 }
 
-// add gets no CAS id from the server. If one will be needed, it is read while the caller works.
+// add also starts an early read if the value will be replaced. That will need its CAS id,
+// which the reply to add does not give.
 func (s server) add(ctx context.Context, op *backend.Op, item *memcache.Item) error {
 	err := s.call(ctx, func() error { return s.client.Add(item) })
 	if errors.Is(err, memcache.ErrNotStored) {
@@ -123,15 +124,15 @@ func (s server) add(ctx context.Context, op *backend.Op, item *memcache.Item) er
 	}
 	if err == nil && op.WillReplace {
 		asked := time.Now()
-		if reply, err := coalesce.StartRead(s.reads, op.Key); err == nil {
+		if reply, err := coalesce.StartRead(s.mux, op.Key); err == nil {
 			s.early.put(op.Key, earlyRead{asked: asked, reply: reply})
 		}
 	}
 	return err
 }
 
-// stored returns what op would replace, and when that was asked. An early read serves
-// only if it leads to a cas, by which the server checks that it still holds.
+// stored returns what op would replace, and when that was asked. An early read may be out
+// of date. So it is used only if a cas follows, which fails if the key has changed since.
 func (s server) stored(ctx context.Context, op *backend.Op) (backend.Result, time.Time) {
 	if early, found := s.early.take(op.Key, time.Now()); found && op.If == backend.IfHead {
 		if result := early.reply.Wait(ctx); result.Err == nil && op.Allows(result.Value, result.Found) {
@@ -144,7 +145,7 @@ func (s server) stored(ctx context.Context, op *backend.Op) (backend.Result, tim
 
 // readThenWrite tries again only when it is certain that nothing was written.
 func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcache.Item) error {
-	maxAge := max(casLifetime, s.reads.Timeout())
+	maxAge := max(casLifetime, s.mux.Timeout())
 	for {
 		stored, asked := s.stored(ctx, op)
 
@@ -176,19 +177,20 @@ func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcach
 		case errors.Is(err, errOldCAS):
 			maxAge *= 2 // else a server that is always this slow would never be written
 		case errors.Is(err, memcache.ErrNotStored), errors.Is(err, memcache.ErrCASConflict), errors.Is(err, memcache.ErrCacheMiss):
+			// The key has changed since it was read.
 		default:
 			return err
 		}
 	}
 }
 
-// readForWrite turns patient if it must, or no write would reach a slow server. The
-// caller of a prompt op has its [backend.LateError] by then.
+// readForWrite tries again with patience if the read fails. Otherwise no write would ever
+// reach a slow server. The caller does not wait for that: it has got a [backend.LateError].
 func (s server) readForWrite(ctx context.Context, key string) backend.Result {
 	var read [1]backend.Result
-	s.reads.Get(ctx, []string{key}, read[:])
+	s.mux.Get(ctx, []string{key}, read[:])
 	if read[0].Err != nil && !backend.Patient(ctx) {
-		s.reads.Get(backend.WithPatience(ctx), []string{key}, read[:])
+		s.mux.Get(backend.WithPatience(ctx), []string{key}, read[:])
 	}
 	return read[0]
 }

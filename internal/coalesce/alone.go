@@ -13,8 +13,8 @@ const maxLoneWait = 50 * time.Millisecond
 // LoneReader is a [Server] that can read on the caller's goroutine, which saves
 // two handovers between goroutines.
 type LoneReader interface {
-	// ReadAlone gives up after [LoneWait], when ctx ends too. It reports whether result
-	// is the server's answer; if not, a lane reads the key. Calls never overlap.
+	// ReadAlone gives up after [LoneWait], which is also ctx's deadline. It reports whether
+	// result is the server's answer; if not, a lane reads the key. Calls never overlap.
 	ReadAlone(ctx context.Context, key string) (result backend.Result, answered bool)
 }
 
@@ -25,28 +25,28 @@ func LoneWait(m *Mux) time.Duration { return min(m.timeout/5, maxLoneWait) }
 type lone struct {
 	reader  LoneReader // nil if the server is none
 	reading bool
-	born    uint64 // the tick at which that read began
+	since   uint64 // the tick at which that read began
 }
 
 func (l *lone) oldest() uint64 {
 	if l.reading {
-		return l.born
+		return l.since
 	}
 	return nothingWaits
 }
 
-// isBrisk reports whether a reply leaves ample room in [LoneWait]. Giving up costs a connection.
-func (s *Shard) isBrisk(took time.Duration) bool { return took < LoneWait(s.mux)/4 }
+// isQuick reports whether a reply took only a small part of [LoneWait]. A slower server is
+// not read alone, because each lone read that times out costs a connection.
+func (s *Shard) isQuick(took time.Duration) bool { return took < LoneWait(s.mux)/4 }
 
 // readAlone reports false, having done nothing, unless the read has the shard to itself.
 func (s *Shard) readAlone(ctx context.Context, key string) (backend.Result, bool) {
-	reads := &s.prompt.reads
-	if s.lone.reader == nil || !reads.quiet.Load() || ctx.Err() != nil {
+	if s.lone.reader == nil || !s.prompt.reads.triesAlone.Load() || ctx.Err() != nil {
 		return backend.Result{}, false
 	}
 	sent, wait := time.Now(), LoneWait(s.mux)
 	if deadline, has := ctx.Deadline(); has && deadline.Sub(sent) < 2*wait {
-		return backend.Result{}, false
+		return backend.Result{}, false // a lone read could outlast the deadline
 	}
 	shardCtx, isAlone := s.beginAlone()
 	if !isAlone {
@@ -55,24 +55,29 @@ func (s *Shard) readAlone(ctx context.Context, key string) (backend.Result, bool
 	bounded, cancel := context.WithDeadline(shardCtx, sent.Add(wait))
 	defer cancel()
 	result, answered := s.lone.reader.ReadAlone(bounded, key)
-	born := s.endAlone(answered, time.Since(sent))
+	since := s.endAlone(answered, time.Since(sent))
 	if answered {
 		s.mux.large.note(key, len(result.Value))
 		return result, true
 	}
+	return s.retryOnLane(ctx, key, since), true
+}
 
+// retryOnLane takes over a lone read that has had no answer since the given tick.
+func (s *Shard) retryOnLane(ctx context.Context, key string, since uint64) backend.Result {
+	reads := &s.prompt.reads
 	if err := ctx.Err(); err != nil {
-		return reads.failure(err), true
+		return reads.failure(err)
 	}
 	t, err := reads.join(key, 0)
 	if err != nil {
-		return reads.failure(err), true
+		return reads.failure(err)
 	}
 	s.mu.Lock()
-	t.batch.born = min(t.batch.born, born) // the silence so far counts towards the timeout
+	t.batch.since = min(t.batch.since, since) // the silence so far counts towards the timeout
 	reads.addLane()
 	s.mu.Unlock()
-	return t.wait(ctx), true
+	return t.wait(ctx)
 }
 
 func (s *Shard) beginAlone() (ctx context.Context, isAlone bool) {
@@ -81,20 +86,20 @@ func (s *Shard) beginAlone() (ctx context.Context, isAlone bool) {
 	if s.closed || s.lone.reading || s.prompt.oldest() != nothingWaits {
 		return nil, false
 	}
-	s.lone.reading, s.lone.born = true, s.tick
+	s.lone.reading, s.lone.since = true, s.tick
 	s.startWatchdog()
 	return s.ctx, true
 }
 
-func (s *Shard) endAlone(answered bool, took time.Duration) (born uint64) {
+func (s *Shard) endAlone(answered bool, took time.Duration) (since uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lone.reading = false
 	if answered {
 		s.prompt.answered = s.tick
 	}
-	if !answered || !s.isBrisk(took) {
-		s.prompt.reads.quiet.Store(false)
+	if !answered || !s.isQuick(took) {
+		s.prompt.reads.triesAlone.Store(false)
 	}
-	return s.lone.born
+	return s.lone.since
 }

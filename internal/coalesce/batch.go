@@ -14,12 +14,12 @@ type batch[In, Out any] struct {
 	in    []In
 	out   []Out
 	bytes int
-	born  uint64 // the shard's tick
+	since uint64 // the tick at which it began to wait
 
-	err      error // if set, out is not to be read before late is closed
+	err      error // fails the whole batch; a lane may then still be writing to out
 	finished atomic.Bool
 	done     chan struct{}
-	late     chan struct{} // for writes that the watchdog gave up on; closed by their answer
+	late     chan struct{} // only for writes that the watchdog gave up on; closed once out is filled
 
 	// Only for patient batches.
 	left        map[int]bool       // the requests whose callers have gone
@@ -33,15 +33,26 @@ func (b *batch[In, Out]) finish(err error) {
 	close(b.done)
 }
 
-// A ticket is one request's place in a batch.
+// A ticket is one request's place in a batch. The zero ticket is for a request that got none.
 type ticket[In, Out any] struct {
 	batch *batch[In, Out]
 	index int
 }
 
+// wakeLane finds a lane for the batch, if t has its first place.
+func (t ticket[In, Out]) wakeLane() {
+	if t.batch == nil || t.index > 0 {
+		return
+	}
+	l := t.batch.line
+	l.shard.mu.Lock()
+	defer l.shard.mu.Unlock()
+	l.addLane()
+}
+
 func (t ticket[In, Out]) wait(ctx context.Context) Out {
 	b, l := t.batch, t.batch.line
-	switch {
+	switch { // the first two cases are cheaper than a select
 	case b.finished.Load():
 	case ctx.Done() == nil:
 		<-b.done
@@ -65,6 +76,7 @@ func (t ticket[In, Out]) wait(ctx context.Context) Out {
 	}
 }
 
+// outcome is [backend.LateError.Outcome].
 func (t ticket[In, Out]) outcome(ctx context.Context) error {
 	b := t.batch
 	select {

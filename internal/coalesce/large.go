@@ -13,27 +13,25 @@ const largeValue = 16 << 10
 // can travel apart. It is a hint: a collision only misplaces a read.
 type largeKeys struct {
 	seed  maphash.Seed
-	any   atomic.Bool
+	used  atomic.Bool         // until then, no key needs to be hashed
 	slots [4096]atomic.Uint64 // the top half of a key's hash, then its size
 }
 
-const sizeBits = 1<<32 - 1
+const sizeMask = 1<<32 - 1
 
-func (l *largeKeys) init() { l.seed = maphash.MakeSeed() }
-
-func (l *largeKeys) slot(key string) (slot *atomic.Uint64, mark uint64) {
+func (l *largeKeys) slot(key string) (slot *atomic.Uint64, hashTop uint64) {
 	hash := maphash.String(l.seed, key)
-	return &l.slots[hash%uint64(len(l.slots))], hash &^ sizeBits
+	return &l.slots[hash%uint64(len(l.slots))], hash &^ sizeMask
 }
 
 // size is 0 unless key is known to be large.
 func (l *largeKeys) size(key string) int {
-	if !l.any.Load() {
+	if !l.used.Load() {
 		return 0
 	}
-	slot, mark := l.slot(key)
-	if known := slot.Load(); known&^sizeBits == mark {
-		return int(known & sizeBits)
+	slot, hashTop := l.slot(key)
+	if known := slot.Load(); known&^sizeMask == hashTop {
+		return int(known & sizeMask)
 	}
 	return 0
 }
@@ -46,9 +44,9 @@ func (l *largeKeys) learn(keys []string, results []backend.Result) {
 
 func (l *largeKeys) note(key string, size int) {
 	if size >= largeValue {
-		slot, mark := l.slot(key)
-		slot.Store(mark | uint64(size))
-		l.any.Store(true)
+		slot, hashTop := l.slot(key)
+		slot.Store(hashTop | uint64(size))
+		l.used.Store(true)
 	} else if l.size(key) > 0 {
 		slot, _ := l.slot(key)
 		slot.Store(0)

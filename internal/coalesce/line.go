@@ -47,31 +47,32 @@ type line[In, Out any] struct {
 	queue    []*batch[In, Out]
 	lanes    []*lane[In, Out]
 	idle     []*lane[In, Out] // a stack, so that light traffic stays on a warm lane
-	lastSize int
+	lastSize int              // of the last batch that was sent
 
-	// quiet is set while the last batch was one request, which was answered briskly.
-	// It may be read without the mutex.
-	quiet atomic.Bool
+	// triesAlone says that a lone read is worth trying: the last batch was one
+	// request, and was answered quickly. It may be read without the mutex.
+	triesAlone atomic.Bool
 
 	// roundTrip follows the quickest replies, which have not queued anywhere.
 	roundTrip time.Duration
 
-	sends, successes uint64 // patient batches so far
+	sends, successes uint64 // how many patient batches were sent, and how many answered
 }
 
 func (l *line[In, Out]) busyLanes() int { return len(l.lanes) - len(l.idle) }
 
-// allowedLanes is all of them if the next batch cannot grow, or if those in use
-// seem stuck.
+// allowedLanes holds some lanes back, so that requests gather in the next batch.
 func (l *line[In, Out]) allowedLanes() int {
-	if len(l.queue) > 1 || l.maxBatch == 1 || l.shard.tick > l.class.answered+1 {
+	nextBatchIsFull := len(l.queue) > 1 || l.maxBatch == 1
+	lanesSeemStuck := l.shard.tick > l.class.answered+1
+	if nextBatchIsFull || lanesSeemStuck {
 		return l.maxLanes
 	}
 	return nearLanes + int(l.roundTrip/laneSpacing)
 }
 
-// join adds a request to the last batch, or to a new one. Whoever gets the
-// first place in a batch must call wake.
+// join adds a request to the last batch, or to a new one. The caller must then call
+// wakeLane on the ticket.
 func (l *line[In, Out]) join(request In, size int) (ticket[In, Out], error) {
 	s := l.shard
 	s.mu.Lock()
@@ -84,26 +85,22 @@ func (l *line[In, Out]) join(request In, size int) (ticket[In, Out], error) {
 		b = l.queue[len(l.queue)-1]
 	}
 	if b == nil || len(b.in) == l.maxBatch || b.bytes+size > maxBatchBytes {
-		b = &batch[In, Out]{line: l, in: make([]In, 0, l.lastSize), born: s.tick, done: make(chan struct{})}
+		b = &batch[In, Out]{line: l, in: make([]In, 0, l.lastSize), since: s.tick, done: make(chan struct{})}
 		l.queue = append(l.queue, b)
 		s.startWatchdog()
 	}
 	b.in = append(b.in, request)
 	b.bytes += size
 	b.sendsBefore = l.sends
-	return ticket[In, Out]{b, len(b.in) - 1}, nil
+	return ticket[In, Out]{batch: b, index: len(b.in) - 1}, nil
 }
 
-func (l *line[In, Out]) wake() {
-	s := l.shard
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l.addLane()
-}
-
+// addLane puts one more lane to work, if a batch waits and the line may use one.
 func (l *line[In, Out]) addLane() {
+	if len(l.queue) == 0 || l.busyLanes() >= l.allowedLanes() {
+		return
+	}
 	switch last := len(l.idle) - 1; {
-	case len(l.queue) == 0 || l.busyLanes() >= l.allowedLanes():
 	case last >= 0:
 		l.idle[last].wake <- struct{}{}
 		l.idle = l.idle[:last]
@@ -114,6 +111,7 @@ func (l *line[In, Out]) addLane() {
 	}
 }
 
+// serve runs a lane until it is retired, or its shard is closed.
 func (l *line[In, Out]) serve(n *lane[In, Out]) {
 	s := l.shard
 	s.mu.Lock()
@@ -130,7 +128,8 @@ func (l *line[In, Out]) serve(n *lane[In, Out]) {
 			l.idle = append(l.idle, n)
 			s.mu.Unlock()
 			_, wanted := <-n.wake
-			if s.mu.Lock(); !wanted {
+			s.mu.Lock()
+			if !wanted {
 				return
 			}
 		}
@@ -138,7 +137,7 @@ func (l *line[In, Out]) serve(n *lane[In, Out]) {
 }
 
 // worthYielding reports whether callers that are ready to run are likely to
-// add to the next batch. A lone caller is spared the cost.
+// add to the next batch. A caller with no company is spared the cost.
 func (l *line[In, Out]) worthYielding() bool {
 	if len(l.queue) != 1 || len(l.queue[0].in) == l.maxBatch {
 		return false
@@ -170,15 +169,16 @@ func (l *line[In, Out]) sendNext(n *lane[In, Out]) {
 		took = l.sendPromptly(b)
 	}
 
+	// A quicker reply counts at once. Slower ones raise the estimate by about 3% each.
 	l.roundTrip = min(took, l.roundTrip+l.roundTrip/32+time.Microsecond)
-	l.quiet.Store(len(b.in) == 1 && s.isBrisk(took) && l.errorOf(b.out[0]) == nil)
+	l.triesAlone.Store(len(b.in) == 1 && s.isQuick(took) && l.errorOf(b.out[0]) == nil)
 	switch {
-	case n.sending != nil:
+	case n.sending != nil: // its callers still wait
 		n.sending, l.class.answered = nil, s.tick
 		s.mu.Unlock()
 		b.finish(nil)
 		s.mu.Lock()
-	case b.late != nil:
+	case b.late != nil: // the watchdog has failed them
 		close(b.late)
 	}
 }
@@ -206,19 +206,19 @@ func (l *line[In, Out]) call(ctx context.Context, in []In) (out []Out, took time
 
 // oldest returns the tick of the batch that has waited longest.
 func (l *line[In, Out]) oldest() uint64 {
-	born := uint64(nothingWaits)
+	since := uint64(nothingWaits)
 	if len(l.queue) > 0 {
-		born = l.queue[0].born
+		since = l.queue[0].since
 	}
 	for _, n := range l.lanes {
 		if n.sending != nil {
-			born = min(born, n.sending.born)
+			since = min(since, n.sending.since)
 		}
 	}
-	return born
+	return since
 }
 
-// abandon fails every batch.
+// abandon fails every batch, with one error for those in the queue and one for those on a lane.
 func (l *line[In, Out]) abandon(unsent, sent error) {
 	for _, b := range l.queue {
 		b.finish(unsent)

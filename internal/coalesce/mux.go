@@ -2,14 +2,25 @@
 // drivers. It uses no timer to gather them: a lone request leaves at once, and
 // requests that arrive together leave together.
 //
-// Neither driver can be interrupted, so the I/O runs on lanes, and callers
-// wait for their batch or their context. Only a read that is alone on its shard
-// is first tried, briefly, on the caller's goroutine.
+// Neither client library can be interrupted. So other goroutines do the I/O, while
+// each caller waits for its batch or its context.
+//
+// The words of this package:
+//
+//   - A shard is the traffic to one server. A [Mux] has one for each server.
+//   - A line is a queue of batches in a shard: of reads, of large reads, or of writes.
+//   - A lane is a goroutine that takes batches from a line, and sends one at a time.
+//   - A patient request is one for which [backend.Patient] is true. All others are
+//     prompt: a shard's watchdog fails them when the server has been silent for the timeout.
+//   - A tick is one run of the watchdog. A shard counts time in ticks.
+//   - A lone read finds no other prompt request in its shard. It is first tried,
+//     briefly, on the caller's goroutine.
 package coalesce
 
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"time"
 
@@ -46,7 +57,7 @@ func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
 		return nil, fmt.Errorf("WithTimeout: %v is not positive", timeout)
 	}
 	m := &Mux{route: route, timeout: timeout, tasks: task.NewGroup()}
-	m.large.init()
+	m.large.seed = maphash.MakeSeed()
 	return m, nil
 }
 
@@ -77,10 +88,8 @@ type Pending struct {
 func StartRead(m *Mux, key string) (Pending, error) {
 	reads := &m.route(key).prompt.reads
 	t, err := reads.join(key, 0)
-	if err == nil && t.index == 0 {
-		reads.wake()
-	}
-	return Pending{t}, err
+	t.wakeLane()
+	return Pending{ticket: t}, err
 }
 
 // Wait returns what was read.
@@ -125,7 +134,7 @@ func (m *Mux) Close() error {
 func exchange[In, Out any](ctx context.Context, in []In, out []Out,
 	pick func(In) (l *line[In, Out], size int, err error),
 ) {
-	var few [4]ticket[In, Out]
+	var few [4]ticket[In, Out] // spares a small call the allocation
 	tickets := few[:0]
 	if len(in) > len(few) {
 		tickets = make([]ticket[In, Out], 0, len(in))
@@ -148,9 +157,7 @@ func exchange[In, Out any](ctx context.Context, in []In, out []Out,
 
 	// Lanes wake only now, so that one call's requests leave together.
 	for _, t := range tickets {
-		if t.batch != nil && t.index == 0 {
-			t.batch.line.wake()
-		}
+		t.wakeLane()
 	}
 	for i, t := range tickets {
 		if t.batch != nil {

@@ -21,8 +21,8 @@ func (t ticket[In, Out]) leave() {
 	}
 	b.left[t.index] = true
 	switch {
-	case len(b.left) < len(b.in):
-	case b.cancel != nil:
+	case len(b.left) < len(b.in): // others still want the batch
+	case b.cancel != nil: // it has been sent
 		b.cancel()
 	default:
 		l.queue = slices.DeleteFunc(l.queue, func(queued *batch[In, Out]) bool { return queued == b })
@@ -37,7 +37,8 @@ func (l *line[In, Out]) sendPatiently(b *batch[In, Out]) (took time.Duration) {
 	defer cancel()
 	b.cancel = cancel
 	l.sends++
-	number, successes, left := l.sends, l.successes, maps.Clone(b.left)
+	thisSend, successesBefore := l.sends, l.successes
+	left := maps.Clone(b.left) // more may leave while the mutex is released
 
 	in := b.in
 	if len(left) > 0 {
@@ -54,15 +55,17 @@ func (l *line[In, Out]) sendPatiently(b *batch[In, Out]) (took time.Duration) {
 		b.out = slices.Insert(b.out, i, l.failure(context.Canceled))
 	}
 
+	driverGaveUp := ctx.Err() == nil && took >= s.mux.timeout
+	othersWereAnswered := l.successes > successesBefore
 	switch {
 	case slices.ContainsFunc(b.out, l.isAnswer):
 		l.successes++
-	case ctx.Err() == nil && took >= s.mux.timeout && l.successes == successes:
+	case driverGaveUp && !othersWereAnswered:
 		first := 0
 		for left[first] {
 			first++
 		}
-		l.failQueuedBefore(number, l.errorOf(b.out[first]))
+		l.failQueuedBefore(thisSend, l.errorOf(b.out[first]))
 	}
 	return took
 }

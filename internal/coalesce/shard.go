@@ -20,9 +20,9 @@ const (
 	// round trip of an earlier one.
 	ReadLanes = 16
 
-	idleTime        = time.Minute
+	idleTime        = time.Minute // after which a shard's lanes are retired
 	ticksPerTimeout = 10
-	nothingWaits    = math.MaxUint64
+	nothingWaits    = math.MaxUint64 // in place of the tick since which a request waits
 )
 
 var errClosedUnanswered = errors.New("the backend was closed before the server answered")
@@ -31,8 +31,8 @@ var errClosedUnanswered = errors.New("the backend was closed before the server a
 // many lanes again.
 type Limits struct{ ReadLanes, WriteLanes, WriteBatch int }
 
-// A class is the lines of the requests that are [backend.Patient], or of the others.
-// The two share no batch and no lane.
+// A class is a shard's lines for patient requests, or those for prompt ones. The two
+// share no batch and no lane.
 type class struct {
 	patient  bool
 	reads    line[string, backend.Result]
@@ -44,7 +44,7 @@ type class struct {
 func (c *class) oldest() uint64 { return min(c.reads.oldest(), c.bulk.oldest(), c.writes.oldest()) }
 
 func (c *class) abandon(unsent, sent error) {
-	c.reads.abandon(unsent, unsent)
+	c.reads.abandon(unsent, unsent) // for a read it does not matter whether it was sent
 	c.bulk.abandon(unsent, unsent)
 	c.writes.abandon(unsent, sent)
 }
@@ -69,8 +69,8 @@ type Shard struct {
 	ctx    context.Context // of the prompt reads since the last stall
 	cancel context.CancelFunc
 
-	reaper   *time.Timer
-	watchdog *time.Timer // nil while nothing waits
+	reaper   *time.Timer // runs retireLanes
+	watchdog *time.Timer // runs checkProgress; nil while nothing waits
 	tick     uint64
 }
 

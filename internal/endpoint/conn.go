@@ -27,7 +27,8 @@ func (e *Endpoint) Dial(ctx context.Context, network, addr string) (net.Conn, er
 	return (&tls.Dialer{NetDialer: dialer, Config: e.TLS}).DialContext(ctx, network, addr)
 }
 
-// DialMemcached logs in only if the server asks: any other would store the password.
+// DialMemcached connects, and logs in only if the server asks for that. A login is a set
+// command, so a server without logins would store the password as a value.
 func (e *Endpoint) DialMemcached(ctx context.Context, network, addr string) (conn net.Conn, err error) {
 	conn, err = e.Dial(ctx, network, addr)
 	if err != nil || e.Password == "" {

@@ -45,11 +45,12 @@ func Parse(text string) (Endpoint, error) {
 		return Endpoint{Kind: Memory}, nil
 	}
 	u, err := url.Parse(text)
+	// An @ after the host means that a / ? or # in the password has cut the URL in the wrong place.
 	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return Endpoint{}, errors.New("the URL is malformed; in a password, write / ? # % as %2F %3F %23 %25, and give further servers as ?addr=host:port")
 	}
-	port := map[string]string{"redis": "6379", "rediss": "6379", "memcached": "11211"}[u.Scheme]
-	if port == "" || u.Hostname() == "" {
+	defaultPort := map[string]string{"redis": "6379", "rediss": "6379", "memcached": "11211"}[u.Scheme]
+	if defaultPort == "" || u.Hostname() == "" {
 		return Endpoint{}, errors.New(`the URL must start with redis://, rediss:// or memcached:// and name a host, or be just "memory:"`)
 	}
 	e := Endpoint{Kind: Redis}
@@ -60,9 +61,9 @@ func Parse(text string) (Endpoint, error) {
 		return Endpoint{}, err
 	}
 	if e.Master != "" {
-		port = "26379"
+		defaultPort = "26379" // Sentinel's
 	}
-	e.Addrs = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))}, e.Addrs...)
+	e.Addrs = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))}, e.Addrs...)
 	if e.DB, err = strconv.Atoi(cmp.Or(strings.Trim(u.Path, "/"), "0")); err != nil || e.DB < 0 {
 		return Endpoint{}, errors.New("the URL's path must be a database number")
 	}
@@ -140,8 +141,12 @@ func (e *Endpoint) Trust(caFile string) error {
 		return errors.New("--ca needs a URL with TLS")
 	}
 	pem, err := os.ReadFile(caFile)
-	if e.TLS.RootCAs = x509.NewCertPool(); err == nil && !e.TLS.RootCAs.AppendCertsFromPEM(pem) {
-		err = fmt.Errorf("%s holds no PEM certificate", caFile)
+	if err != nil {
+		return err
 	}
-	return err
+	e.TLS.RootCAs = x509.NewCertPool()
+	if !e.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		return fmt.Errorf("%s holds no PEM certificate", caFile)
+	}
+	return nil
 }

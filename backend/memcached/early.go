@@ -13,7 +13,8 @@ type earlyRead struct {
 	reply coalesce.Pending
 }
 
-// earlyReads holds them by key. Those that nobody takes go with their generation.
+// earlyReads holds them by key. At most once in casLifetime, put drops the old map and
+// the young one takes its place. That frees the reads that nobody took.
 type earlyReads struct {
 	mu         sync.Mutex
 	young, old map[string]earlyRead
