@@ -72,5 +72,11 @@ func TestVersion2EntriesOpenWhole(t *testing.T) {
 		equal(t, "the time left", time.Until(deadline), 30*time.Minute)
 		check(t, st.DeleteTag(t.Context(), "ada"))
 		is(t, errOf(st.Get(t.Context(), "sliding")), aside.ErrNotFound)
+
+		// This one was written with no tags, and then its tag was deleted.
+		check(t, errOf(st.Get(t.Context(), "revoked")))
+		byID := func(_ string, row version2Row) []string { return []string{row.ID} }
+		st = newStore(t, s, aside.StoreOptions[string, version2Row]{Name: "session", Tags: byID})
+		is(t, errOf(st.Get(t.Context(), "revoked")), aside.ErrNotFound)
 	})
 }

@@ -145,7 +145,8 @@ type StoreOptions[K comparable, V any] struct {
 	// Policy means TTL.
 	TTLFor func(K, V) ttl.Policy
 
-	// Tags names the groups that an entry belongs to, for [Store.DeleteTag].
+	// Tags names the groups that an entry belongs to, for [Store.DeleteTag]. It runs on
+	// reads too, to find the tags that an entry was written without.
 	Tags func(K, V) []string
 
 	Codec    Codec[V]     // the default is CBOR

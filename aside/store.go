@@ -14,6 +14,10 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
+// longestCookie stands in for the longest lifetime that TTLFor may have chosen.
+// Browsers keep no cookie for longer.
+const longestCookie = 400 * 24 * time.Hour
+
 // Store holds expiring data whose only home is the backend, such as sessions and
 // one-time codes. It is safe for concurrent use.
 //
@@ -43,11 +47,21 @@ func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*St
 	return &Store[K, V]{typed: t, options: o, core: store.Open(b, t.space, t.report)}, nil
 }
 
-func (s *Store[K, V]) name(key K) (string, error) {
+func (s *Store[K, V]) keyOf(key K) (k store.Key, err error) {
 	if s.closed.Load() {
-		return "", ErrClosed
+		return k, ErrClosed
 	}
-	return s.namer.Name(key)
+	if s.options.Tags != nil {
+		k.Tags = func(payload []byte) []string {
+			v, err := s.decode(payload)
+			if err != nil {
+				return nil // whoever needs the value reports that
+			}
+			return s.tagsOf(key, v)
+		}
+	}
+	k.Name, err = s.namer.Name(key)
+	return k, err
 }
 
 // counted gives the result of a read, which never has both a value and an error.
@@ -66,11 +80,11 @@ func (s *Store[K, V]) counted(value V, err error) (V, error) {
 // Get returns key's value. It renews a sliding lifetime, once a fiftieth of the
 // idle time has passed since the last renewal.
 func (s *Store[K, V]) Get(ctx context.Context, key K) (value V, err error) {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return value, err
 	}
-	err = s.core.Get(ctx, name, func(payload []byte) (err error) {
+	err = s.core.Get(ctx, k, func(payload []byte) (err error) {
 		value, err = s.decode(payload)
 		return err
 	})
@@ -89,8 +103,8 @@ func (s *Store[K, V]) Add(ctx context.Context, key K, v V) error {
 	return s.create(ctx, key, v, s.core.Add)
 }
 
-func (s *Store[K, V]) create(ctx context.Context, key K, v V, put func(context.Context, string, store.Draft, ttl.Policy) error) error {
-	name, err := s.name(key)
+func (s *Store[K, V]) create(ctx context.Context, key K, v V, put func(context.Context, store.Key, store.Draft, ttl.Policy) error) error {
+	k, err := s.keyOf(key)
 	if err != nil {
 		return err
 	}
@@ -98,7 +112,7 @@ func (s *Store[K, V]) create(ctx context.Context, key K, v V, put func(context.C
 	if err != nil {
 		return err
 	}
-	return put(ctx, name, d, policy)
+	return put(ctx, k, d, policy)
 }
 
 // newDraft is for an entry that starts a lifetime.
@@ -140,11 +154,11 @@ func (s *Store[K, V]) Replace(ctx context.Context, key K, v V) error {
 //
 // Callers in one process take turns on a key, so f should be quick.
 func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (value V, err error) {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return value, err
 	}
-	err = s.core.Update(ctx, name, s.changing(key, &value, f))
+	err = s.core.Update(ctx, k, s.changing(key, &value, f))
 	return s.counted(value, err)
 }
 
@@ -152,7 +166,7 @@ func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (
 // gets the zero V and false, and its result starts a lifetime. An entry that exists
 // keeps its deadline. While a Rename to the key is unfinished, it returns [ErrExists].
 func (s *Store[K, V]) Upsert(ctx context.Context, key K, f func(v V, found bool) (V, error)) (value V, err error) {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return value, err
 	}
@@ -162,7 +176,7 @@ func (s *Store[K, V]) Upsert(ctx context.Context, key K, f func(v V, found bool)
 		return f(v, true)
 	})
 	var zero V
-	err = s.core.Upsert(ctx, name, change, func() (d store.Draft, policy ttl.Policy, err error) {
+	err = s.core.Upsert(ctx, k, change, func() (d store.Draft, policy ttl.Policy, err error) {
 		event = EventMiss
 		if value, err = f(zero, false); err != nil {
 			return d, policy, err
@@ -193,8 +207,8 @@ func (s *Store[K, V]) changing(key K, value *V, f func(V) (V, error)) func([]byt
 // Rename moves an entry with its deadline, maximum lifetime and tags, as to rotate
 // a session id. If to is taken, it returns [ErrExists].
 func (s *Store[K, V]) Rename(ctx context.Context, from, to K) error {
-	source, errFrom := s.name(from)
-	target, errTo := s.name(to)
+	source, errFrom := s.keyOf(from)
+	target, errTo := s.keyOf(to)
 	if err := cmp.Or(errFrom, errTo); err != nil {
 		return err
 	}
@@ -203,11 +217,11 @@ func (s *Store[K, V]) Rename(ctx context.Context, from, to K) error {
 
 // Take returns key's value and deletes it. At most one caller gets it.
 func (s *Store[K, V]) Take(ctx context.Context, key K) (value V, err error) {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return value, err
 	}
-	err = s.core.Take(ctx, name, func(payload []byte) (err error) {
+	err = s.core.Take(ctx, k, func(payload []byte) (err error) {
 		value, err = s.decode(payload)
 		return err
 	})
@@ -216,43 +230,46 @@ func (s *Store[K, V]) Take(ctx context.Context, key K) (value V, err error) {
 
 // Delete removes keys. One that is missing is no error.
 func (s *Store[K, V]) Delete(ctx context.Context, keys ...K) error {
-	names, err := s.serverKeys(keys)
-	return cmp.Or(s.remove(ctx, names), err)
-}
-
-// DeleteTag removes this Store's entries with any of these tags, as to log a user
-// out everywhere.
-func (s *Store[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
-	return s.remove(ctx, tagKeys(tags, s.space.SecretTag))
-}
-
-func (s *Store[K, V]) remove(ctx context.Context, names []string) error {
 	if s.closed.Load() {
 		return ErrClosed
 	}
-	return s.core.Delete(ctx, names)
+	names, err := s.serverKeys(keys)
+	return cmp.Or(s.core.Delete(ctx, names), err)
+}
+
+// DeleteTag removes this Store's entries with any of these tags, as to log a user
+// out everywhere. That includes entries from before the Store had the tag.
+func (s *Store[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
+	if s.closed.Load() {
+		return ErrClosed
+	}
+	lifetimes := []ttl.Policy{s.options.TTL}
+	if s.options.TTLFor != nil {
+		lifetimes = append(lifetimes, ttl.For(longestCookie))
+	}
+	return s.core.DeleteTags(ctx, tagKeys(tags, s.space.SecretTag), lifetimes)
 }
 
 // Deadline returns when key expires unless it is renewed, or the zero Time if it
 // never does. It does not renew.
 func (s *Store[K, V]) Deadline(ctx context.Context, key K) (time.Time, error) {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return time.Time{}, err
 	}
-	return s.core.Deadline(ctx, name)
+	return s.core.Deadline(ctx, k)
 }
 
 // Expire gives key a new lifetime from now. With ttl.Forever it never expires.
 func (s *Store[K, V]) Expire(ctx context.Context, key K, p ttl.Policy) error {
-	name, err := s.name(key)
+	k, err := s.keyOf(key)
 	if err != nil {
 		return err
 	}
 	if err := validForStore(p); err != nil {
 		return fmt.Errorf("bestby: Expire: %w", err)
 	}
-	return s.core.Expire(ctx, name, p)
+	return s.core.Expire(ctx, k, p)
 }
 
 // ServerKey returns the name of key on the server, or "" if its MarshalText fails.

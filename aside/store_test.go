@@ -118,6 +118,55 @@ func TestDeleteTagFollowsTheValueAndTheRename(t *testing.T) {
 	})
 }
 
+func TestDeleteTagReachesEntriesFromBeforeTheTag(t *testing.T) {
+	withOrganisation := func(key string, n int) []string {
+		return append(byHundred(key, n), fmt.Sprint("organisation ", n/1000))
+	}
+	backends.Each(t, func(t *testing.T, s *site) {
+		ctx, st := t.Context(), newStore(t, s, storeOptions{Tags: withOrganisation})
+		for i, before := range []*store{newStore(t, s, storeOptions{}), newStore(t, s, storeOptions{Tags: byHundred})} {
+			doomed := 1000 * (i + 1)
+			for name := range onExisting(ctx, st, "") {
+				check(t, before.Set(ctx, name, doomed))
+			}
+			check(t, errors.Join(before.Set(ctx, "read", doomed), before.Set(ctx, "taken", doomed), before.Set(ctx, "spared", 9000)))
+			wantStored(t, st, "read", doomed)
+
+			check(t, st.DeleteTag(ctx, fmt.Sprint("organisation ", i+1)))
+			check(t, st.Add(ctx, "taken", doomed+1))
+			check(t, st.Expire(ctx, "taken", ttl.Forever())) // which extends the tag
+			for name := range onExisting(ctx, st, "") {
+				is(t, onExisting(ctx, st, name)[name](), aside.ErrNotFound)
+			}
+			for key, want := range map[string]int{"read": 0, "taken": doomed + 1, "spared": 9000} {
+				wantStored(t, st, key, want)
+			}
+		}
+	})
+}
+
+func TestDeleteTagIsRememberedWhileAnEntryFromBeforeTheTagCanLive(t *testing.T) {
+	const month = 30 * 24 * time.Hour
+	for name, o := range map[string]storeOptions{
+		"TTL":    {TTL: ttl.For(month)},
+		"TTLFor": {TTLFor: func(string, int) ttl.Policy { return ttl.For(month) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				ctx, before := t.Context(), newStore(t, s, o)
+				o.Tags = byHundred
+				st := newStore(t, s, o)
+				check(t, errors.Join(before.Set(ctx, "earlier", 100), st.DeleteTag(ctx, "user 1")))
+				time.Sleep(time.Second)
+				check(t, before.Set(ctx, "later", 100))
+				time.Sleep(month - time.Minute)
+				wantStored(t, st, "earlier", 0)
+				wantStored(t, st, "later", 100)
+			})
+		})
+	}
+}
+
 func TestASessionSlidesToItsLimitAndItsTagWithIt(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		ctx, st := t.Context(), newStore(t, s, storeOptions{Tags: byHundred, TTLFor: func(key string, _ int) ttl.Policy {
@@ -228,6 +277,18 @@ func TestARenameThatDiesLeavesTheSessionUnderExactlyOneKey(t *testing.T) {
 	})
 }
 
+func TestAReadFinishesARenameThatDiedAfterItsCommit(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		ctx, b := t.Context(), s.Open()
+		st := storeOn(t, s, b, storeOptions{})
+		check(t, st.Set(ctx, "old", 1))
+		check(t, storeOn(t, s, dying(b, 3), storeOptions{}).Rename(ctx, "old", "new"))
+		wantStored(t, st, "new", 1)
+		check(t, st.Delete(ctx, "old"))
+		wantStored(t, st, "new", 1)
+	})
+}
+
 func TestOfTwoRenamesOfOneSessionOnlyOneIsEverLive(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		ctx, b := t.Context(), s.Open()
@@ -324,6 +385,7 @@ func TestAFullRedisServesSessionsAndLogoutsAndRefusesNewOnes(t *testing.T) {
 	ctx, s := t.Context(), backends.At(t, "redis", server.Addr)
 	st := newStore(t, s, storeOptions{Tags: byHundred})
 	check(t, errors.Join(st.Set(ctx, "a", 100), st.Set(ctx, "b", 200), st.Set(ctx, "c", 300), st.Set(ctx, "d", 300)))
+	check(t, newStore(t, s, storeOptions{}).Set(ctx, "untagged", 500))
 	ageByHalf(t, s.Open(), st.ServerKey("a"))
 	before, _ := st.Deadline(ctx, "a")
 	server.Do("config", "set", "maxmemory", "1")
@@ -335,7 +397,7 @@ func TestAFullRedisServesSessionsAndLogoutsAndRefusesNewOnes(t *testing.T) {
 	after, _ := st.Deadline(ctx, "a")
 	equal(t, "it was renewed", after.After(before), true)
 	check(t, errors.Join(st.Delete(ctx, "a"), st.DeleteTag(ctx, "user 2"), errOf(st.Take(ctx, "c"))))
-	for key, want := range map[string]int{"a": 0, "b": 0, "c": 0, "d": 300} {
+	for key, want := range map[string]int{"a": 0, "b": 0, "c": 0, "d": 300, "untagged": 500} {
 		wantStored(t, st, key, want)
 	}
 }

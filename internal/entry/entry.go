@@ -56,6 +56,7 @@ type Entry struct {
 	LeaseUntil Millis
 
 	Born    Micros // when its load began, or it was created; 0 in version 1
+	Deleted Micros // for a Store's tag, when DeleteTag last replaced it, or 0
 	Life    uint64 // of the server, when its lease was taken or it became a tag
 	Cleared uint64 // the version of its Cache's marker, before its load
 

@@ -30,7 +30,7 @@ func TestAnEntryComesBackWholeOrNotAtAll(t *testing.T) {
 		}
 		for _, tag := range rapid.SliceOf(rapid.StringN(0, -1, 250)).Draw(t, "tags") {
 			e.Stamps = append(e.Stamps, Stamp{tag, NewToken()})
-			e.Cleared = NewToken()
+			e.Cleared, e.Deleted = NewToken(), NowMicros()
 			e.Dependencies = append(e.Dependencies, Dependency{tag, e.Shape, NewToken()})
 			e.Other = Other{Bytes: []byte(tag + "!"), Until: e.Limit}
 		}

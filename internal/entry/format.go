@@ -36,6 +36,7 @@ const (
 	flagCleared
 	flagDependencies
 	flagOther
+	flagDeleted
 )
 
 // Errors of [Entry.Decode].
@@ -98,6 +99,9 @@ func (e *Entry) Encode(key string) ([]byte, error) {
 	if has(flagOther, len(e.Other.Bytes) > 0) {
 		b = binary.AppendUvarint(b, uint64(e.Other.Until))
 		b = append(binary.AppendUvarint(b, uint64(len(e.Other.Bytes))), e.Other.Bytes...)
+	}
+	if has(flagDeleted, e.Deleted != 0) {
+		b = le.AppendUint64(b, uint64(e.Deleted))
 	}
 	b = append(b, payload...)
 	le.PutUint16(b[checksumEnd:], flags)
@@ -181,6 +185,9 @@ func (e *Entry) decodeChecked(b []byte) bool {
 	}
 	if flags&flagOther != 0 {
 		e.Other = Other{Until: Millis(r.number()), Bytes: r.take(r.number())}
+	}
+	if flags&flagDeleted != 0 {
+		e.Deleted = Micros(r.fixed(8))
 	}
 	e.Payload = r.rest
 	if flags&flagCompressed != 0 {

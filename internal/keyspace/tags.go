@@ -20,8 +20,9 @@ const (
 // Ensured is a tag that the server keeps until a time, unless Err is set.
 type Ensured struct {
 	entry.Stamp
-	Until entry.Millis
-	Err   error
+	Until   entry.Millis
+	Deleted entry.Micros // as in its entry
+	Err     error
 }
 
 // EnsureTags creates or extends tags so that they last until the given time.
@@ -34,6 +35,7 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 	errs := k.Swap(ctx, tags, slots, func(i int, s *Slot) (*backend.Op, error) {
 		now, tag, until := entry.Now(), &ensured[i], untilOf(tags[i])
 		tag.Stamp, tag.Until = entry.Stamp{Tag: tags[i], Version: s.Version()}, s.Deadline
+		tag.Deleted = s.Deleted
 		born := s.Born
 		switch {
 		case s.Held(now):
@@ -44,7 +46,9 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 			return nil, nil
 		}
 		tag.Until = max(until, now).Plus(max(minSlack, min((until-now)/2, maxSlack)))
-		return s.Replace(tags[i], entry.NewTag(tag.Version, born, tag.Until))
+		extended := entry.NewTag(tag.Version, born, tag.Until)
+		extended.Deleted = tag.Deleted
+		return s.Replace(tags[i], extended)
 	})
 	for i, err := range errs {
 		ensured[i].Err = err

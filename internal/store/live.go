@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,35 +24,88 @@ const (
 	arriving        // a Rename to this key has not committed yet
 )
 
-func (s Store) statusOf(ctx context.Context, key string, slot *keyspace.Slot) (status, error) {
+// A record is what one read found under a key.
+type record struct {
+	*keyspace.Slot
+	key       Key
+	restamped bool // statusOf has changed its stamps, and a rewrite would save that
+}
+
+// rewrite returns the op that stores the edited record, if the key is unchanged.
+func (r record) rewrite() (*backend.Op, error) {
+	r.Token = 0
+	return r.Replace(r.key.Name, &r.Entry)
+}
+
+// statusOf also brings the stamps of a live record up to date.
+func (s Store) statusOf(ctx context.Context, r *record) (status, error) {
 	switch {
-	case slot.Fault != nil:
-		return gone, fmt.Errorf("%w: %w", ErrUnreadable, slot.Fault)
-	case slot.Kind == entry.None || slot.Kind == entry.Tag: // what a Rename leaves
+	case r.Fault != nil:
+		return gone, fmt.Errorf("%w: %w", ErrUnreadable, r.Fault)
+	case r.Kind == entry.None || r.Kind == entry.Tag: // what a Rename leaves
 		return gone, nil
-	case slot.Kind != entry.Record:
-		return gone, fmt.Errorf("%w: it is a %v, which no Store writes", ErrUnreadable, slot.Kind)
+	case r.Kind != entry.Record:
+		return gone, fmt.Errorf("%w: it is a %v, which no Store writes", ErrUnreadable, r.Kind)
 	}
+	result, err := s.checkStamps(ctx, r)
+	switch {
+	case err != nil || result == revoked:
+		return result, err
+	case r.Deadline <= entry.Now():
+		return gone, nil
+	case result == arriving:
+		return arriving, nil
+	}
+	stamps := len(r.Stamps)
+	r.Stamps = WithoutLinks(r.Stamps) // the Rename has committed
+	r.restamped = len(r.Stamps) < stamps
+	return s.addMissingStamps(ctx, r)
+}
+
+func (s Store) checkStamps(ctx context.Context, r *record) (status, error) {
 	result := live
-	if len(slot.Stamps) > 0 {
-		for i, tag := range s.keyspace.Read(ctx, TagsOf(slot.Stamps)) {
-			switch {
-			case tag.Err != nil:
-				return gone, tag.Err
-			case tag.Kind == entry.Record && linkVersion(tag.Token, key) == slot.Stamps[i].Version:
-				result = arriving
-			case tag.Version() != slot.Stamps[i].Version:
-				return revoked, nil
-			}
+	if len(r.Stamps) == 0 {
+		return result, nil
+	}
+	for i, tag := range s.keyspace.Read(ctx, TagsOf(r.Stamps)) {
+		switch {
+		case tag.Err != nil:
+			return gone, tag.Err
+		case tag.Kind == entry.Record && linkVersion(tag.Token, r.key.Name) == r.Stamps[i].Version:
+			result = arriving
+		case tag.Version() != r.Stamps[i].Version:
+			return revoked, nil
 		}
 	}
-	if result == live { // a Rename's link has served, and any rewrite drops it
-		slot.Stamps = WithoutLinks(slot.Stamps)
-	}
-	if slot.Deadline <= entry.Now() {
-		return gone, nil
-	}
 	return result, nil
+}
+
+// addMissingStamps is for a record that was written before the Store had one of its
+// tags. With no version to compare, it goes by when the tag was last deleted.
+func (s Store) addMissingStamps(ctx context.Context, r *record) (status, error) {
+	if r.key.Tags == nil {
+		return live, nil
+	}
+	missing := unstamped(r.key.Tags(r.Payload), r.Stamps)
+	for _, tag := range s.ensureTags(ctx, missing, lastMoment(&r.Entry)) {
+		switch {
+		case tag.Deleted > 0 && tag.Deleted >= r.Born:
+			return revoked, nil
+		case errors.Is(tag.Err, backend.ErrFull): // a later read will stamp it
+		case tag.Err != nil:
+			return gone, tag.Err
+		default:
+			r.Stamps, r.restamped = append(r.Stamps, tag.Stamp), true
+		}
+	}
+	return live, nil
+}
+
+// unstamped removes from tags those that have a stamp.
+func unstamped(tags []string, stamps []entry.Stamp) []string {
+	return slices.DeleteFunc(tags, func(tag string) bool {
+		return slices.ContainsFunc(stamps, func(stamp entry.Stamp) bool { return stamp.Tag == tag })
+	})
 }
 
 // WithoutLinks removes the links of a Rename from stamps, which leaves the tags.
@@ -70,35 +124,30 @@ func TagsOf(stamps []entry.Stamp) []string {
 
 // withLive applies the op that decide makes of a live record, again after each
 // conflict.
-func (s Store) withLive(ctx context.Context, key string, decide func(*keyspace.Slot) (*backend.Op, error)) error {
+func (s Store) withLive(ctx context.Context, key Key, decide func(record) (*backend.Op, error)) error {
 	var outcome error
 	var revokes bool // the op ends the record
 	var born entry.Micros
-	life := s.revocations.Life(key)
-	err := s.keyspace.Swap(ctx, []string{key}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+	life := s.revocations.Life(key.Name)
+	err := s.keyspace.Swap(ctx, []string{key.Name}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
 		outcome, revokes, born = nil, false, slot.Born
-		switch status, err := s.statusOf(ctx, key, slot); status {
+		r := record{Slot: slot, key: key}
+		switch status, err := s.statusOf(ctx, &r); status {
 		case live:
-			op, err := decide(slot)
+			op, err := decide(r)
 			revokes = op != nil && !bytes.HasPrefix(op.Value, entry.Record.Prefix())
 			return op, err
 		case revoked:
 			// The record and its tag were read at different times. Deleting the
 			// record proves that it was not replaced in between.
 			outcome = negative.ErrNotFound
-			return slot.Replace(key, nil)
+			return slot.Replace(key.Name, nil)
 		default:
 			return nil, cmp.Or(err, negative.ErrNotFound)
 		}
 	})[0]
 	if err == nil && revokes {
-		s.revocations.Add(key, life, born)
+		s.revocations.Add(key.Name, life, born)
 	}
 	return cmp.Or(err, outcome)
-}
-
-// rewrite returns the op that stores slot's edited record, if the key is unchanged.
-func rewrite(key string, slot *keyspace.Slot) (*backend.Op, error) {
-	slot.Token = 0
-	return slot.Replace(key, &slot.Entry)
 }

@@ -21,17 +21,17 @@ import (
 //  3. The copy is rewritten without the link, and the tag is deleted.
 //
 // If from changes before the commit, the copy counts as revoked.
-func (s Store) Rename(ctx context.Context, from, to string) error {
+func (s Store) Rename(ctx context.Context, from, to Key) error {
 	var link keyspace.Slot
-	err := s.withLive(ctx, from, func(slot *keyspace.Slot) (*backend.Op, error) {
-		e, version := slot.Entry, linkVersion(slot.Token, to)
-		e.Token, e.Stamps = 0, append(e.Stamps, entry.Stamp{Tag: from, Version: version})
-		e.Born = max(entry.NowMicros(), slot.Born+1) // no earlier revocation of either key covers it
+	err := s.withLive(ctx, from, func(r record) (*backend.Op, error) {
+		e, version := r.Entry, linkVersion(r.Token, to.Name)
+		e.Token, e.Stamps = 0, append(e.Stamps, entry.Stamp{Tag: from.Name, Version: version})
+		e.Born = max(entry.NowMicros(), r.Born+1) // no earlier revocation of either key covers it
 		if err := s.add(ctx, to, &e); err != nil {
 			return nil, err
 		}
 		tag := entry.NewTag(version, e.Born, lastMoment(&e))
-		op, err := slot.Replace(from, tag)
+		op, err := r.Replace(from.Name, tag)
 		if err == nil {
 			link = keyspace.Written(op, tag)
 		}
@@ -41,10 +41,11 @@ func (s Store) Rename(ctx context.Context, from, to string) error {
 		return err
 	}
 
-	// It has committed. If the rest fails, the copy stays live through its link.
-	err = s.withLive(ctx, to, func(slot *keyspace.Slot) (*backend.Op, error) { return rewrite(to, slot) })
+	// It has committed. If the rest fails, the copy stays live through its link, until
+	// its next read drops that.
+	err = s.withLive(ctx, to, record.rewrite)
 	if err == nil || errors.Is(err, negative.ErrNotFound) {
-		s.keyspace.Apply(ctx, link.Remove(from))
+		s.keyspace.Apply(ctx, link.Remove(from.Name))
 	}
 	return nil
 }

@@ -3,17 +3,19 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/ttl"
 )
 
 // keepRevocations is long, because a server can restart from an old snapshot.
 const keepRevocations = 24 * time.Hour
 
-// Delete removes records or tags.
+// Delete removes keys.
 func (s Store) Delete(ctx context.Context, keys []string) error {
 	ops, lives := make([]backend.Op, len(keys)), make([]uint64, len(keys))
 	for i, key := range keys {
@@ -25,6 +27,39 @@ func (s Store) Delete(ctx context.Context, keys []string) error {
 		s.revocations.Add(key, lives[i], now) // even one that failed may have landed
 	}
 	return cmp.Or(errs...)
+}
+
+// DeleteTags revokes the records that have any of these tags. Each tag gets a new
+// version, and says when it was deleted: that is for the records that lack its stamp.
+// It says so for as long as a record with one of these lifetimes can live.
+func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Policy) error {
+	var until entry.Millis
+	for _, policy := range lifetimes {
+		var e entry.Entry
+		setLifetime(&e, policy)
+		until = max(until, lastMoment(&e))
+	}
+	now := entry.NowMicros()
+	ops, lives := make([]backend.Op, len(tags)), make([]uint64, len(tags))
+	for i, name := range tags {
+		tag := entry.NewTag(entry.NewToken(), now+1, until) // so a repeat of this revocation spares it
+		tag.Deleted = now
+		op, err := keyspace.Put(name, tag)
+		if err != nil {
+			return err
+		}
+		ops[i], lives[i] = op, s.revocations.Life(name)
+	}
+
+	errs := s.keyspace.Apply(ctx, ops...)
+	var refused []string
+	for i, name := range tags {
+		s.revocations.Add(name, lives[i], now)
+		if errors.Is(errs[i], backend.ErrFull) { // a full server still takes a delete
+			refused, errs[i] = append(refused, name), nil
+		}
+	}
+	return cmp.Or(s.Delete(ctx, refused), cmp.Or(errs...))
 }
 
 // revokeAgain deletes what a restart or a failover has brought back under each key.

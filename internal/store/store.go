@@ -57,6 +57,15 @@ func (s Store) Close() {
 	s.keyspace.Close()
 }
 
+// Key names a record.
+type Key struct {
+	Name string // on the server
+
+	// Tags returns the server keys of the tags that a payload has under this key. It
+	// is nil if the Store has no tags.
+	Tags func(payload []byte) []string
+}
+
 // Draft is a value on its way to the server.
 type Draft struct {
 	Payload []byte
@@ -64,57 +73,64 @@ type Draft struct {
 	Dropped []string // tags that the previous value had, and this one has not
 }
 
-// Get gives a record's payload to accept. If that takes it and the record slides,
-// Get renews it. A renewal that fails does not fail the read.
-func (s Store) Get(ctx context.Context, key string, accept func(payload []byte) error) error {
-	renewing := false
-	err := s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		if err := accept(slot.Payload); err != nil {
+// Get gives a record's payload to accept. If that takes it, Get renews a record that
+// slides, and saves stamps that have changed. A write that fails does not fail the read.
+func (s Store) Get(ctx context.Context, key Key, accept func(payload []byte) error) error {
+	writing := false
+	err := s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		if err := accept(r.Payload); err != nil {
 			return nil, err
 		}
-		idleUntil := entry.Now().Plus(slot.Idle)
-		renewed := min(idleUntil, slot.Limit)
-		renewing = slot.Idle > 0 && renewed > slot.Deadline && idleUntil-slot.Deadline >= slot.Idle/renewAfter
-		if !renewing {
+		renewed := renew(&r.Entry)
+		if writing = renewed || r.restamped; !writing {
 			return nil, nil
 		}
-		slot.Deadline = renewed
-		return rewrite(key, slot)
+		return r.rewrite()
 	})
-	if renewing && errors.Is(err, keyspace.ErrUnavailable) {
-		s.keyspace.Report.Warn("a sliding lifetime could not be renewed", err)
+	if writing && errors.Is(err, keyspace.ErrUnavailable) {
+		s.keyspace.Report.Warn("an entry could not be renewed", err)
 		return nil
 	}
 	return err
 }
 
+// renew moves the deadline of a record that slides, if that is worth a write.
+func renew(e *entry.Entry) bool {
+	idleUntil := entry.Now().Plus(e.Idle)
+	if e.Idle == 0 || e.Deadline >= e.Limit || idleUntil-e.Deadline < max(e.Idle/renewAfter, 1) {
+		return false
+	}
+	e.Deadline = min(idleUntil, e.Limit)
+	return true
+}
+
 // Deadline returns when a record expires.
-func (s Store) Deadline(ctx context.Context, key string) (deadline time.Time, err error) {
-	err = s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		deadline = slot.Deadline.Time()
+func (s Store) Deadline(ctx context.Context, key Key) (deadline time.Time, err error) {
+	err = s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		deadline = r.Deadline.Time()
 		return nil, nil
 	})
 	return deadline, err
 }
 
 // Set stores a new record, whatever the key holds.
-func (s Store) Set(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
+func (s Store) Set(ctx context.Context, key Key, d Draft, policy ttl.Policy) error {
 	e, err := s.newRecord(ctx, d, policy)
 	if err != nil {
 		return err
 	}
-	op, err := keyspace.Put(key, &e)
+	op, err := keyspace.Put(key.Name, &e)
 	if err != nil {
 		return err
 	}
 	if op.Delete { // its deadline is past
-		return s.Delete(ctx, []string{key})
+		return s.Delete(ctx, []string{key.Name})
 	}
 	return s.keyspace.Apply(ctx, op)[0]
 }
 
 // Add stores a new record, unless the key holds one.
-func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) error {
+func (s Store) Add(ctx context.Context, key Key, d Draft, policy ttl.Policy) error {
 	e, err := s.newRecord(ctx, d, policy)
 	if err == nil {
 		err = s.add(ctx, key, &e)
@@ -122,9 +138,9 @@ func (s Store) Add(ctx context.Context, key string, d Draft, policy ttl.Policy) 
 	return err
 }
 
-func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
-	return s.keyspace.Swap(ctx, []string{key}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
-		switch status, err := s.statusOf(ctx, key, slot); {
+func (s Store) add(ctx context.Context, key Key, e *entry.Entry) error {
+	return s.keyspace.Swap(ctx, []string{key.Name}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
+		switch status, err := s.statusOf(ctx, &record{Slot: slot, key: key}); {
 		case status == arriving && slices.Equal(slot.Stamps, e.Stamps):
 			return nil, nil // an earlier try of the same Rename has added it
 		case status == arriving:
@@ -132,7 +148,7 @@ func (s Store) add(ctx context.Context, key string, e *entry.Entry) error {
 		case err != nil || status == live:
 			return nil, cmp.Or(err, ErrExists)
 		}
-		return slot.Replace(key, e)
+		return slot.Replace(key.Name, e)
 	})[0]
 }
 
@@ -153,22 +169,26 @@ func setLifetime(e *entry.Entry, policy ttl.Policy) {
 // lastMoment is as long as e can live, and so as long as its tags must.
 func lastMoment(e *entry.Entry) entry.Millis { return max(e.Deadline, e.Limit) }
 
+func (s Store) ensureTags(ctx context.Context, tags []string, until entry.Millis) []keyspace.Ensured {
+	return s.keyspace.EnsureTags(ctx, tags, nil, func(string) entry.Millis { return until })
+}
+
 func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (stamps []entry.Stamp, err error) {
-	for _, tag := range s.keyspace.EnsureTags(ctx, tags, nil, func(string) entry.Millis { return until }) {
+	for _, tag := range s.ensureTags(ctx, tags, until) {
 		stamps, err = append(stamps, tag.Stamp), cmp.Or(err, tag.Err)
 	}
 	return stamps, err
 }
 
 // Update replaces a record's value, and keeps its lifetime.
-func (s Store) Update(ctx context.Context, key string, change func(payload []byte) (Draft, error)) error {
-	defer s.turns.take(ctx, key)()
+func (s Store) Update(ctx context.Context, key Key, change func(payload []byte) (Draft, error)) error {
+	defer s.turns.take(ctx, key.Name)()
 	return s.update(ctx, key, change)
 }
 
 // Upsert is Update, or else Add of what create returns.
-func (s Store) Upsert(ctx context.Context, key string, change func(payload []byte) (Draft, error), create func() (Draft, ttl.Policy, error)) error {
-	defer s.turns.take(ctx, key)()
+func (s Store) Upsert(ctx context.Context, key Key, change func(payload []byte) (Draft, error), create func() (Draft, ttl.Policy, error)) error {
+	defer s.turns.take(ctx, key.Name)()
 	for {
 		var refusal error // of change, which may itself be ErrNotFound
 		err := s.update(ctx, key, func(payload []byte) (d Draft, _ error) {
@@ -189,44 +209,43 @@ func (s Store) Upsert(ctx context.Context, key string, change func(payload []byt
 	}
 }
 
-func (s Store) update(ctx context.Context, key string, change func(payload []byte) (Draft, error)) error {
-	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		d, err := change(slot.Payload)
+func (s Store) update(ctx context.Context, key Key, change func(payload []byte) (Draft, error)) error {
+	return s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		d, err := change(r.Payload)
 		if err != nil {
 			return nil, err
 		}
-		kept := slices.DeleteFunc(slot.Stamps, func(old entry.Stamp) bool { return slices.Contains(d.Dropped, old.Tag) })
-		had := TagsOf(kept)
-		added, err := s.stamp(ctx, slices.DeleteFunc(d.Tags, func(tag string) bool { return slices.Contains(had, tag) }), lastMoment(&slot.Entry))
+		kept := slices.DeleteFunc(r.Stamps, func(old entry.Stamp) bool { return slices.Contains(d.Dropped, old.Tag) })
+		added, err := s.stamp(ctx, unstamped(d.Tags, kept), lastMoment(&r.Entry))
 		if err != nil {
 			return nil, err
 		}
-		if slot.Deadline <= entry.Now() {
+		if r.Deadline <= entry.Now() {
 			return nil, negative.ErrNotFound // it expired while change ran
 		}
-		slot.Payload, slot.Stamps = d.Payload, append(kept, added...)
-		return rewrite(key, slot)
+		r.Payload, r.Stamps = d.Payload, append(kept, added...)
+		return r.rewrite()
 	})
 }
 
 // Expire gives a record a new lifetime.
-func (s Store) Expire(ctx context.Context, key string, policy ttl.Policy) error {
-	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		setLifetime(&slot.Entry, policy)
+func (s Store) Expire(ctx context.Context, key Key, policy ttl.Policy) error {
+	return s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		setLifetime(&r.Entry, policy)
 		// This only extends the tags. The record keeps the versions that it has.
-		if _, err := s.stamp(ctx, TagsOf(slot.Stamps), lastMoment(&slot.Entry)); err != nil {
+		if _, err := s.stamp(ctx, TagsOf(r.Stamps), lastMoment(&r.Entry)); err != nil {
 			return nil, err
 		}
-		return rewrite(key, slot)
+		return r.rewrite()
 	})
 }
 
 // Take deletes a record whose payload accept has taken.
-func (s Store) Take(ctx context.Context, key string, accept func(payload []byte) error) error {
-	return s.withLive(ctx, key, func(slot *keyspace.Slot) (*backend.Op, error) {
-		if err := accept(slot.Payload); err != nil {
+func (s Store) Take(ctx context.Context, key Key, accept func(payload []byte) error) error {
+	return s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		if err := accept(r.Payload); err != nil {
 			return nil, err
 		}
-		return slot.Replace(key, nil)
+		return r.Replace(key.Name, nil)
 	})
 }
