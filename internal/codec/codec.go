@@ -165,7 +165,8 @@ func (p *Plan) marshalJSON(pointer any) (data []byte, err error) {
 	if err != nil {
 		return nil, locateJSON(v, err, 0)
 	}
-	if f := p.firstDifference(p.root, v, back); f != nil {
+	c := comparison{plan: p, json: true}
+	if f := c.compare(p.root, v, back); f != nil {
 		f.problem = "does not come back whole from JSON: keep times in UTC, or use the default codec"
 		return nil, f
 	}

@@ -184,3 +184,24 @@ func TestASnapshotIsWhatDecodingGivesOrNothing(t *testing.T) {
 		t.Errorf("got %v and %v, which decoding would not give", monotonic, skipping)
 	}
 }
+
+func TestJSONTakesALocalTimeInEverySeason(t *testing.T) {
+	london, err := time.LoadLocation("Europe/London")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func(local *time.Location) { time.Local = local }(time.Local)
+	time.Local = london
+
+	codec := NewJSON[time.Time]()
+	for _, month := range []time.Month{time.January, time.July} {
+		want := time.Date(2025, month, 1, 12, 0, 0, 0, time.Local)
+		data, err := codec.Marshal(want)
+		if err != nil {
+			t.Fatalf("Marshal(%v): %v", want, err)
+		}
+		if got, err := codec.Unmarshal(data); err != nil || !got.Equal(want) || got.Hour() != 12 {
+			t.Errorf("got %v, %v; want %v", got, err, want)
+		}
+	}
+}

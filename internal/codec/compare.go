@@ -12,6 +12,7 @@ import (
 type comparison struct {
 	plan  *Plan
 	depth int
+	json  bool // the second value has been through JSON
 
 	// These are for [Plan.Differences].
 	lenient bool
@@ -48,7 +49,7 @@ func (c *comparison) compare(n *node, a, b reflect.Value) *flaw {
 	case n.form == asRecursion:
 		return c.compare(n.elem, a, b)
 	case isTime(n.typ):
-		return differs(sameTime(anyTime(a), anyTime(b)))
+		return differs(c.sameTime(anyTime(a), anyTime(b)))
 	case nullable(n.typ) && (a.IsNil() || b.IsNil()):
 		return differs(a.IsNil() == b.IsNil())
 	}
@@ -83,6 +84,15 @@ func (c *comparison) compare(n *node, a, b reflect.Value) *flaw {
 	default:
 		return differs(a.Equal(b))
 	}
+}
+
+// sameTime lets JSON turn a Local time into UTC while the two agree. Otherwise a
+// program in London would work all summer, and fail in winter.
+func (c *comparison) sameTime(a, b time.Time) bool {
+	if _, offset := a.Zone(); c.json && offset == 0 && a.Location() == time.Local {
+		a = a.UTC()
+	}
+	return sameTime(a, b)
 }
 
 func sameFloat(a, b float64) bool { return a == b || math.IsNaN(a) && math.IsNaN(b) }
