@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver"
 )
 
 type auditedLine struct{ Item, Count int }
@@ -55,8 +56,8 @@ func audited[V any](t *testing.T, c *aside.Cache[int, V], o aside.AuditOptions[i
 
 func TestTheAuditFindsExactlyTheForgottenDeletes(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		db, log := &auditedTable{}, &logBook{}
-		c := newCache(t, s, aside.CacheOptions[int, auditedRow]{Loader: db.load, Logger: log.logger(), Local: aside.LocalOptions{Size: 2000}})
+		db, log := &auditedTable{}, &testserver.Log{}
+		c := newCache(t, s, aside.CacheOptions[int, auditedRow]{Loader: db.load, Logger: log.Logger(), Local: aside.LocalOptions{Size: 2000}})
 		readAll := func() {
 			for id := range db.prices {
 				_, _ = c.Load(t.Context(), id)
@@ -78,7 +79,7 @@ func TestTheAuditFindsExactlyTheForgottenDeletes(t *testing.T) {
 			time.Sleep(11 * time.Second)
 		})
 		equal(t, "mismatches", fmt.Sprint(found), fmt.Sprint(want))
-		equal(t, "counted, logged, and values in the log", fmt.Sprint(c.Stats().Mismatches, log.count("differs"), log.count("7654321")), "10 10 0")
+		equal(t, "counted, logged, and values in the log", fmt.Sprint(c.Stats().Mismatches, log.Count("differs"), log.Count("7654321")), "10 10 0")
 		row, _ := c.Load(t.Context(), 100)
 		equal(t, "the price afterwards", row.Price, 7_654_321)
 	})

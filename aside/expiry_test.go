@@ -264,8 +264,8 @@ func TestADeletedValueIsNeverServedAsStale(t *testing.T) {
 func TestKeepWarmLoadsOnceForEachExpiryAndBacksOff(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		for every, policy := range map[time.Duration]ttl.Policy{time.Hour: ttl.For(time.Hour), 54 * time.Minute: ttl.Config()} {
-			log, db, key := &logBook{}, &database{}, every.String()
-			caches := processes(t, s, 4, options{TTL: policy.WithJitter(0), Logger: log.logger()})
+			log, db, key := &testserver.Log{}, &database{}, every.String()
+			caches := processes(t, s, 4, options{TTL: policy.WithJitter(0), Logger: log.Logger()})
 			ctx, cancel := context.WithCancel(t.Context())
 			together(5, func(i int) {
 				if i < 4 {
@@ -277,7 +277,7 @@ func TestKeepWarmLoadsOnceForEachExpiryAndBacksOff(t *testing.T) {
 				db.wantQueries(t, 21)
 				db.failing.Store(true)
 				time.Sleep(2 * time.Hour)
-				equal(t, "failures are logged and few", log.count("KeepWarm") > 0 && db.queries.Load() < 700, true)
+				equal(t, "failures are logged and few", log.Count("KeepWarm") > 0 && db.queries.Load() < 700, true)
 				db.failing.Store(false)
 				time.Sleep(35 * time.Second)
 				equal(t, "after the failure", errOf(caches[0].Peek(ctx, key)), nil)

@@ -238,8 +238,8 @@ func TestAFullRedisNeverKeepsTheOldValue(t *testing.T) {
 	for _, policy := range []string{"noeviction", "allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"} {
 		t.Run(policy, func(t *testing.T) {
 			server := testserver.StartRedis(t, "--maxmemory-policy", policy)
-			db, log := &database{}, &logBook{}
-			c := newCache(t, backends.At(t, "redis", server.Addr), options{Tags: tagAll, Logger: log.logger()})
+			db, log := &database{}, &testserver.Log{}
+			c := newCache(t, backends.At(t, "redis", server.Addr), options{Tags: tagAll, Logger: log.Logger()})
 			keys := make([]string, 1000)
 			for i := range keys {
 				keys[i] = fmt.Sprint(i)
@@ -261,7 +261,7 @@ func TestAFullRedisNeverKeepsTheOldValue(t *testing.T) {
 					return invalidate(ctx, c, keys[500+i])
 				}))
 			}
-			equal(t, "invalidations that did not land at once", log.count("are owed"), 0)
+			equal(t, "invalidations that did not land at once", log.Count("are owed"), 0)
 			if policy == "noeviction" {
 				server.Await(1, "errorstat_OOM", "info", "errorstats")
 			} else {

@@ -1,7 +1,6 @@
 package aside_test
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -198,25 +197,6 @@ func stored(t *testing.T, b backend.Backend, key string) backend.Result {
 func plant(t *testing.T, b backend.Backend, key string, value []byte) {
 	t.Helper()
 	check(t, b.Apply(t.Context(), []backend.Op{{Key: key, Value: value, TTL: time.Minute}})[0])
-}
-
-type logBook struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *logBook) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logBook) count(text string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), text)
 }
 
 // outside runs a real backend's I/O outside the synctest bubble that calls it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/testserver"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -40,9 +41,9 @@ func TestTwentyDependenciesCostOneMoreRoundTripAndNoneCostNothing(t *testing.T) 
 
 func TestAValueWithOverAThousandDependenciesIsReturnedAndLoggedButNotStored(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
-		db, b, log := &database{}, s.Open(), &logBook{}
+		db, b, log := &database{}, s.Open(), &testserver.Log{}
 		rows := cacheOn(t, s, b, options{BatchLoader: db.loadMany})
-		sums := newLevel(t, s, b, byLoad, options{Name: "sum", Logger: log.logger(), Loader: func(ctx context.Context, key string) (string, error) {
+		sums := newLevel(t, s, b, byLoad, options{Name: "sum", Logger: log.Logger(), Loader: func(ctx context.Context, key string) (string, error) {
 			found, err := rows.LoadMany(ctx, strings.Fields(key))
 			return fmt.Sprint(len(found)), err
 		}})
@@ -50,7 +51,7 @@ func TestAValueWithOverAThousandDependenciesIsReturnedAndLoggedButNotStored(t *t
 		check(t, errOf(sums.Peek(t.Context(), numbers(1000))))
 		sums.want(t, numbers(1001), "1001")
 		sums.wantMiss(t, numbers(1001))
-		equal(t, "warnings", log.count("more than 1000"), 1)
+		equal(t, "warnings", log.Count("more than 1000"), 1)
 	})
 }
 

@@ -21,8 +21,8 @@ import (
 func TestAnOutageIsAnsweredByTheDatabaseAndLoggedOnce(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		b, fail, heal := s.OpenBreakable()
-		log, db := &logBook{}, &database{}
-		c := cacheOn(t, s, b, options{Logger: log.logger(), Tags: tagAll})
+		log, db := &testserver.Log{}, &database{}
+		c := cacheOn(t, s, b, options{Logger: log.Logger(), Tags: tagAll})
 		for episode := 1; episode <= 2; episode++ {
 			testserver.Eventually(t, "caching resumes", func() bool { return db.cached(t, c, "a") })
 			fail()
@@ -30,7 +30,7 @@ func TestAnOutageIsAnsweredByTheDatabaseAndLoggedOnce(t *testing.T) {
 				equal(t, "cached", db.cached(t, c, "a"), false)
 			}
 			is(t, errOf(c.Peek(t.Context(), "a")), aside.ErrMiss, aside.ErrUnavailable)
-			equal(t, "outages in the log", log.count("level=WARN msg=\"bestby: the backend is unavailable"), episode)
+			equal(t, "outages in the log", log.Count("level=WARN msg=\"bestby: the backend is unavailable"), episode)
 			heal()
 		}
 		equal(t, "errors are counted", c.Stats().BackendErrors > 0, true)
@@ -65,10 +65,10 @@ func TestAfterTheFirstTimeoutReadsDoNotAskASilentServer(t *testing.T) {
 func TestAnInvalidationDuringAnOutageIsOwedUntilItLands(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		b, fail, heal := s.OpenBreakable()
-		log, db := &logBook{}, &database{}
+		log, db := &testserver.Log{}, &database{}
 		o := options{Tags: tagAll, Local: aside.LocalOptions{Size: 10, MaxAge: time.Hour}}
 		sibling, other := cacheOn(t, s, b, o), newCache(t, s, options{Tags: tagAll})
-		o.Logger = log.logger()
+		o.Logger = log.Logger()
 		c := cacheOn(t, s, b, o)
 		keys := []string{"by key", "by tag", "in Write"}
 		check(t, errOf(sibling.GetMany(t.Context(), keys, db.loadMany)))
@@ -95,7 +95,7 @@ func TestAnInvalidationDuringAnOutageIsOwedUntilItLands(t *testing.T) {
 		for _, key := range keys {
 			db.wantRow(t, other, key, "new")
 		}
-		equal(t, "log lines", log.count("invalidations are owed"), 1)
+		equal(t, "log lines", log.Count("invalidations are owed"), 1)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/internal/codec"
+	"github.com/bestby-go/bestby/internal/testserver"
 	"pgregory.net/rapid"
 )
 
@@ -36,7 +37,7 @@ func TestAnyTypeIsRefusedOrItsValueIsNotStoredOrComesBackEqual(t *testing.T) {
 		}
 		data, err := plan.Marshal(v.Addr().Interface())
 		if err != nil {
-			wantPrivate(t, &logBook{}, err)
+			wantPrivate(t, &testserver.Log{}, err)
 			continue
 		}
 		got, want := reflect.New(v.Type()).Interface(), anyValue.Example(seed).Addr().Interface()
@@ -68,7 +69,7 @@ func TestAnyValueInAnAnyIsNotStoredOrComesBackEqual(t *testing.T) {
 					got, err := st.Get(t.Context(), seed)
 					if refusal != nil {
 						is(t, err, aside.ErrNotFound)
-						wantPrivate(t, &logBook{}, refusal)
+						wantPrivate(t, &testserver.Log{}, refusal)
 						continue
 					}
 					want := anyValue.Example(seed).Interface()

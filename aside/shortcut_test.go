@@ -62,20 +62,20 @@ func chill(t *testing.T, db *database, c *cache) {
 
 func TestAColdCacheTakesItsLeaseWithoutALookup(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		db, b := &database{}, &commandCounter{Backend: s.Open()}
+		db, b := &database{}, &backends.Counting{Backend: s.Open()}
 		c := cacheOn(t, s, b, options{})
 		chill(t, db, c)
-		before := b.commands.Load()
+		before := b.Keys.Load()
 		db.wantRow(t, c, "a", "a")
-		equal(t, "commands for a miss", b.commands.Load()-before, 2)
+		equal(t, "commands for a miss", b.Keys.Load()-before, 2)
 
 		for range 20 {
 			db.wantRow(t, c, "a", "a")
 		}
 		equal(t, "stats", c.Stats(), aside.Stats{Hits: 20, Misses: 41, Loads: 41})
-		before = b.commands.Load()
+		before = b.Keys.Load()
 		db.wantRow(t, c, "a", "a")
-		equal(t, "commands for a hit, once it is warm", b.commands.Load()-before, 1)
+		equal(t, "commands for a hit, once it is warm", b.Keys.Load()-before, 1)
 	})
 }
 

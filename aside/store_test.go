@@ -356,8 +356,8 @@ func TestAStoreOutageSaysSoAndShowsNoKey(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		const secret = "hunter2"
 		b, fail, heal := s.OpenBreakable()
-		ctx, log := t.Context(), &logBook{}
-		st := storeOn(t, s, b, storeOptions{Logger: log.logger(), Tags: func(string, int) []string { return []string{secret} }})
+		ctx, log := t.Context(), &testserver.Log{}
+		st := storeOn(t, s, b, storeOptions{Logger: log.Logger(), Tags: func(string, int) []string { return []string{secret} }})
 		check(t, st.Set(ctx, secret, 1))
 		equal(t, "the key is on the server", strings.Contains(st.ServerKey(secret)+string(stored(t, b, st.ServerKey(secret)).Value), secret), false)
 
@@ -374,8 +374,8 @@ func TestAStoreOutageSaysSoAndShowsNoKey(t *testing.T) {
 		}
 		heal()
 		testserver.Eventually(t, "the session is back", func() bool { return errOf(st.Get(ctx, secret)) == nil })
-		testserver.Eventually(t, "the end of the outage is logged", func() bool { return log.count("available again") > 0 })
-		equal(t, "the log", fmt.Sprint(log.count("level=WARN"), log.count("available again"), log.count(secret)), "1 1 0")
+		testserver.Eventually(t, "the end of the outage is logged", func() bool { return log.Count("available again") > 0 })
+		equal(t, "the log", fmt.Sprint(log.Count("level=WARN"), log.Count("available again"), log.Count(secret)), "1 1 0")
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
+	"github.com/bestby-go/bestby/internal/testserver"
 )
 
 // private is part of a value, so no log and no error may show it.
@@ -49,9 +50,9 @@ func (m *masked) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func wantPrivate(t *testing.T, log *logBook, err error) {
+func wantPrivate(t *testing.T, log *testserver.Log, err error) {
 	t.Helper()
-	equal(t, "times that the log shows the value", log.count(private), 0)
+	equal(t, "times that the log shows the value", log.Count(private), 0)
 	if strings.Contains(fmt.Sprintf("%+v", err), private) {
 		t.Errorf("got the error %v, want one without the value", err)
 	}
@@ -67,8 +68,8 @@ func wantNeverStored[V any](t *testing.T, codec aside.Codec[*V], path string, bu
 	}
 	t.Run("a Store keeps the old value", func(t *testing.T) {
 		inBubble(t, func(t *testing.T, s *site) {
-			var log logBook
-			st := newStore(t, s, aside.StoreOptions[string, *V]{Codec: codec, Logger: log.logger()})
+			var log testserver.Log
+			st := newStore(t, s, aside.StoreOptions[string, *V]{Codec: codec, Logger: log.Logger()})
 			check(t, st.Set(t.Context(), "k", new(V)))
 			for _, err := range []error{
 				st.Set(t.Context(), "k", build()),
@@ -89,11 +90,11 @@ func wantNeverStored[V any](t *testing.T, codec aside.Codec[*V], path string, bu
 
 func wantUncached[V any](t *testing.T, s *site, method string, codec aside.Codec[*V], path string, build func() *V) {
 	var (
-		log    logBook
+		log    testserver.Log
 		loads  atomic.Int64
 		loaded = make(chan *V, 100)
 	)
-	o := aside.CacheOptions[string, *V]{Codec: codec, Logger: log.logger()}
+	o := aside.CacheOptions[string, *V]{Codec: codec, Logger: log.Logger()}
 	o.Loader = func(context.Context, string) (*V, error) {
 		loads.Add(1)
 		time.Sleep(10 * time.Millisecond) // so that the callers overlap
@@ -125,8 +126,8 @@ func wantUncached[V any](t *testing.T, s *site, method string, codec aside.Codec
 	}
 	is(t, errOf(c.Peek(t.Context(), "k")), aside.ErrMiss)
 	equal(t, "Stats.Unstorable", c.Stats().Unstorable, loads.Load())
-	if log.count(path) == 0 {
-		t.Errorf("got the log %q, want one with %q", log.text.String(), path)
+	if log.Count(path) == 0 {
+		t.Errorf("got the log %q, want one with %q", log.String(), path)
 	}
 	wantPrivate(t, &log, nil)
 }
@@ -178,8 +179,8 @@ func wantUnreadableInPrivate[Old, New any](t *testing.T, old Old) {
 	for name, useJSON := range map[string]bool{"default": false, "JSON": true} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, s *site) {
-				var log logBook
-				before, after := aside.StoreOptions[string, Old]{}, aside.StoreOptions[string, New]{Logger: log.logger()}
+				var log testserver.Log
+				before, after := aside.StoreOptions[string, Old]{}, aside.StoreOptions[string, New]{Logger: log.Logger()}
 				if useJSON {
 					before.Codec, after.Codec = aside.JSON[Old](), aside.JSON[New]()
 				}

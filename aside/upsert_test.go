@@ -1,45 +1,27 @@
 package aside_test
 
 import (
-	"context"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 
 func count(n int, _ bool) (int, error) { return n + 1, nil }
 
-// commandCounter counts the keys that are read and written.
-type commandCounter struct {
-	backend.Backend
-	commands atomic.Int64
-}
-
-func (c *commandCounter) Get(ctx context.Context, keys []string, results []backend.Result) {
-	c.commands.Add(int64(len(keys)))
-	c.Backend.Get(ctx, keys, results)
-}
-
-func (c *commandCounter) Apply(ctx context.Context, ops []backend.Op) []error {
-	c.commands.Add(int64(len(ops)))
-	return c.Backend.Apply(ctx, ops)
-}
-
 func TestContendedUpsertsInOneProcessCostNoMoreThanUncontendedOnes(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
-		b := &commandCounter{Backend: s.Open()}
+		b := &backends.Counting{Backend: s.Open()}
 		st := storeOn(t, s, b, storeOptions{TTL: ttl.For(time.Hour)})
 		together(64, func(int) {
 			for range 30 {
 				equal(t, "Upsert", errOf(st.Upsert(t.Context(), "n", count)), nil)
 			}
 		})
-		equal(t, "commands", b.commands.Load(), 2*1920)
+		equal(t, "commands", b.Keys.Load(), 2*1920)
 		wantStored(t, st, "n", 1920)
 	})
 }

@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -175,7 +174,7 @@ func (c *Cache) replaceLeases(ctx context.Context, flights []*keyFlight, entries
 	return errs
 }
 
-// extendTags makes tags outlast entries. If it fails, those only miss early.
+// extendTags makes tags outlast entries.
 func (c *Cache) extendTags(ctx context.Context, flights []*keyFlight, entries []*entry.Entry) {
 	until := map[string]entry.Millis{}
 	for i, e := range entries {
@@ -188,7 +187,5 @@ func (c *Cache) extendTags(ctx context.Context, flights []*keyFlight, entries []
 			}
 		}
 	}
-	if len(until) > 0 {
-		c.keyspace.EnsureTags(ctx, slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
-	}
+	c.keyspace.ExtendTags(ctx, until)
 }

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/bestby-go/bestby/internal/entry"
@@ -108,5 +107,5 @@ func (v tagVersions) extend(ctx context.Context, j *job, results []loaded) {
 			}
 		}
 	}
-	v.cache.keyspace.EnsureTags(ctx, slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
+	v.cache.keyspace.ExtendTags(ctx, until)
 }

@@ -3,6 +3,8 @@ package keyspace
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
@@ -54,4 +56,12 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 		ensured[i].Err = err
 	}
 	return ensured
+}
+
+// ExtendTags makes each tag last until its time. If it fails, their entries only
+// miss early.
+func (k *Keyspace) ExtendTags(ctx context.Context, until map[string]entry.Millis) {
+	if len(until) > 0 {
+		k.EnsureTags(ctx, slices.Collect(maps.Keys(until)), nil, func(tag string) entry.Millis { return until[tag] })
+	}
 }

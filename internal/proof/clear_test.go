@@ -3,31 +3,13 @@
 package proof
 
 import (
-	"context"
 	"errors"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/testserver/backends"
 )
-
-// metered counts the keys that are read from a backend or written to it.
-type metered struct {
-	backend.Backend
-	keys atomic.Int64
-}
-
-func (m *metered) Get(ctx context.Context, keys []string, results []backend.Result) {
-	m.keys.Add(int64(len(keys)))
-	m.Backend.Get(ctx, keys, results)
-}
-
-func (m *metered) Apply(ctx context.Context, ops []backend.Op) []error {
-	m.keys.Add(int64(len(ops)))
-	return m.Backend.Apply(ctx, ops)
-}
 
 func TestClearCostsTheSameForAnyNumberOfKeys(t *testing.T) {
 	onBoth(t, func(t *testing.T, top topology) {
@@ -35,7 +17,7 @@ func TestClearCostsTheSameForAnyNumberOfKeys(t *testing.T) {
 		neighbour.Name = "rows"
 		other, reader := newCache(t, top.patient(), neighbour), newCache(t, top.patient(), rowOptions())
 		fill(t, other, 1)
-		b := &metered{Backend: top.patient().backend(t)}
+		b := &backends.Counting{Backend: top.patient().backend(t)}
 		writer := must(aside.NewCache(b, rowOptions()))
 		defer writer.Close(t.Context())
 
@@ -46,7 +28,7 @@ func TestClearCostsTheSameForAnyNumberOfKeys(t *testing.T) {
 			began := time.Now()
 			must(0, writer.Clear(t.Context()))
 			took := time.Since(began)
-			costs = append(costs, b.keys.Swap(0))
+			costs = append(costs, b.Keys.Swap(0))
 			t.Logf("%d keys: Clear took %v, and made %d reads and writes", size, took, costs[len(costs)-1])
 			if *long && took > 2*time.Second {
 				t.Errorf("Clear took %v, want 2s at most", took)

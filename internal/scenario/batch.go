@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/bestby-go/bestby/internal/testserver"
 )
 
 func batches() []Scenario {
@@ -70,9 +72,9 @@ func maxBatch(r *Run, option int) {
 }
 
 func unaskedKey(r *Run) {
-	var log logBook
+	var log testserver.Log
 	c := r.newReader(options{
-		Logger: log.logger(),
+		Logger: log.Logger(),
 		Loader: func(_ context.Context, key string) (string, error) { return strings.ToLower(key), nil },
 		BatchLoader: func(context.Context, []string) (map[string]string, error) {
 			return map[string]string{"spring": "spring", "autumn": "autumn"}, nil
@@ -81,7 +83,7 @@ func unaskedKey(r *Run) {
 	rows, err := c.readMany(r.Context(), []string{"SPRING", "autumn"})
 	r.check(err)
 	equal(r, "the row that was asked for exactly", rows["autumn"], "autumn")
-	log.wantLines(r, 1)
+	r.wantLines(&log, 1)
 	row, err := c.Get(r.Context(), "SPRING", c.options.Loader)
 	r.check(err)
 	equal(r, "a later read of SPRING", row, "spring")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/internal/coalesce"
+	"github.com/bestby-go/bestby/internal/testserver"
 )
 
 func outages() []Scenario {
@@ -29,11 +30,11 @@ func outages() []Scenario {
 // hungServer uses each of 20 Caches on one backend, one after the other.
 func hungServer(r *Run, use func(*reader)) {
 	var db database
-	var log logBook
+	var log testserver.Log
 	b, hang, _ := r.openHangable(coalesce.DefaultTimeout)
 	var caches []*reader
 	for _, name := range numbered(20) {
-		caches = append(caches, r.readerOn(b, options{Name: name, Loader: db.load, Logger: log.logger()}))
+		caches = append(caches, r.readerOn(b, options{Name: name, Loader: db.load, Logger: log.Logger()}))
 	}
 	hang()
 	waits, total := 0, time.Duration(0)
@@ -45,7 +46,7 @@ func hungServer(r *Run, use func(*reader)) {
 	}
 	atMost(r, "calls that waited", waits, 1)
 	atMost(r, "all 20 took", total, coalesce.DefaultTimeout*3/2)
-	log.wantLines(r, 1)
+	r.wantLines(&log, 1)
 }
 
 func closeInOutage(r *Run) {

@@ -1,15 +1,14 @@
 package scenario
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/bestby-go/bestby/internal/testserver"
 )
 
 var errDatabase = errors.New("the database is down")
@@ -164,24 +163,9 @@ func (p *peak) get() int {
 	return p.value
 }
 
-type logBook struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *logBook) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logBook) wantLines(r *Run, want int) {
+func (r *Run) wantLines(log *testserver.Log, want int) {
 	r.Helper()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if got := strings.Count(l.text.String(), "\n"); got != want {
-		r.Errorf("got %d log lines, want %d:\n%s", got, want, &l.text)
+	if got := log.Count("\n"); got != want {
+		r.Errorf("got %d log lines, want %d:\n%s", got, want, log)
 	}
 }
