@@ -135,14 +135,14 @@ func (r sweepReport) write(w io.Writer) {
 		}
 		fmt.Fprintln(w)
 	}
-	verb := "would with --apply be"
+	opening, verb := "With --apply, ", "would be"
 	if r.Applied {
-		verb = "were"
+		opening, verb = "", "were"
 	}
 	if !r.SetTTL.IsZero() {
-		fmt.Fprintf(w, "\n%d keys %s given a lifetime: %v, with %.0f%% jitter.\n", r.Given, verb, r.SetTTL, 100*r.SetTTL.Jitter())
+		fmt.Fprintf(w, "\n%s%d keys %s given a lifetime: %v, with %.0f%% jitter.\n", opening, r.Given, verb, r.SetTTL, 100*r.SetTTL.Jitter())
 	}
 	if r.deleteExpired {
-		fmt.Fprintf(w, "\n%d expired entries %s deleted.\n", r.Deleted, verb)
+		fmt.Fprintf(w, "\n%s%d expired entries %s deleted.\n", opening, r.Deleted, verb)
 	}
 }
