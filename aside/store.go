@@ -228,7 +228,8 @@ func (s *Store[K, V]) Take(ctx context.Context, key K) (value V, err error) {
 	return s.counted(value, err)
 }
 
-// Delete removes keys. One that is missing is no error.
+// Delete removes keys. One that is missing is no error. Like [Store.DeleteTag], it
+// goes on for the backend's timeout after ctx has been cancelled.
 func (s *Store[K, V]) Delete(ctx context.Context, keys ...K) error {
 	if s.closed.Load() {
 		return ErrClosed

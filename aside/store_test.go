@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -253,6 +254,48 @@ func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+func TestALogoutLandsAfterItsContextHasEnded(t *testing.T) {
+	backends.Each(t, func(t *testing.T, s *site) {
+		st := newStore(t, s, storeOptions{Tags: byHundred})
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		expired, cancel := context.WithTimeout(t.Context(), 0)
+		defer cancel()
+		for _, ended := range []context.Context{cancelled, expired} {
+			check(t, errors.Join(st.Set(t.Context(), "here", 100), st.Set(t.Context(), "everywhere", 200)))
+			check(t, errors.Join(st.Delete(ended, "here"), st.DeleteTag(ended, "user 2")))
+			wantStored(t, st, "here", 0)
+			wantStored(t, st, "everywhere", 0)
+		}
+	})
+}
+
+// unanswering never answers a write.
+type unanswering struct{ backend.Backend }
+
+func (unanswering) Timeout() time.Duration { return time.Minute }
+
+func (unanswering) Apply(ctx context.Context, ops []backend.Op) []error {
+	<-ctx.Done()
+	return slices.Repeat([]error{ctx.Err()}, len(ops))
+}
+
+func TestALogoutOutlastsACancellationButNotItsDeadline(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		st, began := storeOn(t, s, unanswering{s.Open()}, storeOptions{}), time.Now()
+		hasty, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		is(t, st.Delete(hasty, "a"), aside.ErrUnavailable, context.DeadlineExceeded)
+		equal(t, "the wait for a deadline", time.Since(began), time.Second)
+
+		left, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		began = time.Now()
+		is(t, st.Delete(left, "a"), aside.ErrUnavailable, context.Canceled)
+		equal(t, "the wait after a cancellation", time.Since(began), time.Second+time.Minute)
 	})
 }
 

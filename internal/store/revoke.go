@@ -9,6 +9,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
+	"github.com/bestby-go/bestby/internal/task"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -17,6 +18,12 @@ const keepRevocations = 24 * time.Hour
 
 // Delete removes keys.
 func (s Store) Delete(ctx context.Context, keys []string) error {
+	ctx, release := s.outlasting(ctx)
+	defer release()
+	return s.remove(ctx, keys)
+}
+
+func (s Store) remove(ctx context.Context, keys []string) error {
 	ops, lives := make([]backend.Op, len(keys)), make([]uint64, len(keys))
 	for i, key := range keys {
 		ops[i], lives[i] = backend.Op{Key: key, Delete: true}, s.revocations.Life(key)
@@ -33,6 +40,8 @@ func (s Store) Delete(ctx context.Context, keys []string) error {
 // version, and says when it was deleted: that is for the records that lack its stamp.
 // It says so for as long as a record with one of these lifetimes can live.
 func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Policy) error {
+	ctx, release := s.outlasting(ctx)
+	defer release()
 	var until entry.Millis
 	for _, policy := range lifetimes {
 		var e entry.Entry
@@ -59,7 +68,28 @@ func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Po
 			refused, errs[i] = append(refused, name), nil
 		}
 	}
-	return cmp.Or(s.Delete(ctx, refused), cmp.Or(errs...))
+	return cmp.Or(s.remove(ctx, refused), cmp.Or(errs...))
+}
+
+// outlasting returns a context that goes on for the backend's timeout after ctx has
+// been cancelled. A user who logs out and closes the tab must not stay logged in.
+func (s Store) outlasting(ctx context.Context) (_ context.Context, release func()) {
+	longer := context.WithoutCancel(ctx)
+	var cancel context.CancelFunc
+	if deadline, ok := ctx.Deadline(); ok && time.Now().Before(deadline) {
+		longer, cancel = context.WithDeadline(longer, deadline)
+	} else {
+		longer, cancel = context.WithCancel(longer)
+	}
+	stop := context.AfterFunc(ctx, func() {
+		if task.Sleep(longer, s.keyspace.Backend.Timeout()) {
+			cancel()
+		}
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
 }
 
 // revokeAgain deletes what a restart or a failover has brought back under each key.
