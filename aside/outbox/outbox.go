@@ -108,9 +108,6 @@ func validate(db *sql.DB, o Options, rules []Rule) error {
 // and MySQL, until the triggers are made again. So change the rule, and run these
 // statements in the same migration. On PostgreSQL, also run them after adding a
 // partition. They do not drop the triggers of a rule that you removed or renamed.
-//
-// On PostgreSQL the triggers draw ids from a sequence. A writer that asks lastval()
-// for the id of its new row then gets the outbox's, and must use RETURNING instead.
 func (o *Outbox) SQL() []string {
 	statements := []string{o.dialect.createTable()}
 	for _, r := range o.rules {

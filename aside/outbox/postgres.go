@@ -29,9 +29,17 @@ func (postgres) literal(text string) string {
 	return tag + text + tag
 }
 
+// createTable takes no ids from a sequence, because lastval() would then give a writer
+// the outbox's id in place of its own row's. An id is the low 32 bits of the
+// transaction's id, and then the row's number within that transaction.
 func (d postgres) createTable() string {
+	const (
+		transaction = "pg_current_xact_id()::text::bigint % 4294967296"
+		rowsSoFar   = "COALESCE(NULLIF(current_setting('bestby.outbox_rows', true), ''), '0')::int"
+		countRow    = "set_config('bestby.outbox_rows', (" + rowsSoFar + " + 1)::text, true)::int"
+	)
 	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, rule_name text NOT NULL, key_columns text NOT NULL)"
+		" (id bigint PRIMARY KEY DEFAULT " + transaction + " * 2147483648 + " + countRow + ", rule_name text NOT NULL, key_columns text NOT NULL)"
 }
 
 // deleteRows writes "id + 0" so that the index serves only the range. If the planner

@@ -152,7 +152,7 @@ func TestAnOvertakenProcessPausesBeforeItsNextPage(t *testing.T) {
 		var waited time.Duration
 		got.during = func([]int64) error {
 			if overtaken.IsZero() {
-				d.exec("DELETE FROM bestby_outbox WHERE id <= 1000")
+				d.exec("DELETE FROM bestby_outbox WHERE id IN (SELECT id FROM (SELECT id FROM bestby_outbox ORDER BY id LIMIT 1000) AS page)")
 				overtaken = time.Now()
 			} else {
 				waited = time.Since(overtaken)

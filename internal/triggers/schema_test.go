@@ -125,3 +125,31 @@ func TestCheckRefusesAConnectionThatCannotWrite(t *testing.T) {
 		expectError(t, o.Check(t.Context()), "primary")
 	})
 }
+
+func TestAWriterStillLearnsTheIDOfItsOwnRow(t *testing.T) {
+	on(t, everywhere, func(t *testing.T, d *database) {
+		d.exec("CREATE TABLE products (id " + d.pick("bigserial PRIMARY KEY", "bigint PRIMARY KEY AUTO_INCREMENT", "integer PRIMARY KEY") + ", price int)")
+		d.exec("INSERT INTO products (price) VALUES (0), (0), (0)")
+		var got recorder[int64]
+		o := d.install(byID(got.Delete))
+
+		tx, err := d.BeginTx(t.Context(), nil)
+		must(t, err)
+		defer func() { _ = tx.Rollback() }()
+		for _, statement := range []string{
+			"UPDATE products SET price = 1 WHERE id = 1",
+			"SAVEPOINT undone", "UPDATE products SET price = 1 WHERE id = 2", "ROLLBACK TO SAVEPOINT undone",
+			"INSERT INTO products (price) VALUES (0)",
+		} {
+			_, err = tx.Exec(statement)
+			must(t, err)
+		}
+		var id int64
+		must(t, tx.QueryRow("SELECT "+d.pick("lastval()", "LAST_INSERT_ID()", "last_insert_rowid()")).Scan(&id))
+		if id != 4 {
+			t.Errorf("the writer was told that its row has the id %d, want 4", id)
+		}
+		must(t, tx.Commit())
+		got.expect(t, o, 1, 4)
+	})
+}
