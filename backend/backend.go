@@ -79,6 +79,10 @@ type Op struct {
 	// the backend may prepare for it. It changes no outcome.
 	WillReplace bool
 
+	// Irreplaceable is a hint for a backend that evicts: losing this value costs more
+	// than a load. It is set for a Store's writes, and for a Cache's holds and markers.
+	Irreplaceable bool
+
 	// Topic, if set, announces Key to the watchers of that topic once the op
 	// is applied. A backend that is no [Watcher] ignores it.
 	Topic string

@@ -6,7 +6,7 @@ type patienceKey struct{}
 
 // WithPatience marks the requests of a caller that has no database to turn to. They
 // ignore [Backend.Timeout], and wait until ctx ends or the application's own client
-// would give up. A backend that chooses what to evict keeps their writes longest.
+// would give up.
 func WithPatience(ctx context.Context) context.Context {
 	return context.WithValue(ctx, patienceKey{}, true)
 }

@@ -1,9 +1,7 @@
 package memory
 
 import (
-	"bytes"
 	"container/list"
-	"context"
 
 	"github.com/bestby-go/bestby/backend"
 )
@@ -12,38 +10,16 @@ import (
 type rank int
 
 const (
-	// reloadable is a Cache's values, leases and tags. Losing one costs only a load.
-	// A lost tag makes its entries misses, and tags can be as many as the entries.
 	reloadable rank = iota
-
-	// irreplaceable is all that a Store writes, and a Cache's holds and markers, which
-	// keep old rows from being served.
 	irreplaceable
-
 	rankCount
 )
 
-// These are the kinds of entry that docs/format.md gives to holds and markers.
-const (
-	holdKind   = 4
-	markerKind = 7
-)
-
-func rankOf(ctx context.Context, value []byte) rank {
-	isStore := backend.Patient(ctx)
-	if kind := kindOf(value); isStore || kind == holdKind || kind == markerKind {
+func rankOf(op *backend.Op) rank {
+	if op.Irreplaceable {
 		return irreplaceable
 	}
 	return reloadable
-}
-
-// kindOf returns 0 unless value is one of bestby's entries.
-func kindOf(value []byte) byte {
-	const magic, kindAt = "\xbe\x57", 3
-	if len(value) <= kindAt || !bytes.HasPrefix(value, []byte(magic)) {
-		return 0
-	}
-	return value[kindAt]
 }
 
 // A tier holds the items of one rank.

@@ -13,6 +13,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -25,6 +26,10 @@ func small(t *testing.T) *memory.Backend {
 
 func put(ctx context.Context, b backend.Backend, key string, value []byte) error {
 	return b.Apply(ctx, []backend.Op{{Key: key, Value: value}})[0]
+}
+
+func putSession(ctx context.Context, b backend.Backend, key string, value []byte) error {
+	return b.Apply(ctx, []backend.Op{{Key: key, Value: value, Irreplaceable: true}})[0]
 }
 
 func must(t *testing.T, err error) {
@@ -68,8 +73,8 @@ func TestAFloodOfCacheReadsLogsNobodyOut(t *testing.T) {
 func TestAFloodOfCachedValuesLeavesOnlyHoldsAndMarkers(t *testing.T) {
 	for kind := entry.Value; kind <= entry.Marker; kind++ {
 		b := small(t)
-		value, err := (&entry.Entry{Kind: kind}).Encode("k")
-		must(t, errors.Join(err, put(t.Context(), b, "k", value)))
+		op, err := keyspace.Put("k", &entry.Entry{Kind: kind, Deadline: entry.Forever})
+		must(t, errors.Join(err, b.Apply(t.Context(), []backend.Op{op})[0]))
 		for i := range 100 {
 			must(t, put(t.Context(), b, strconv.Itoa(i), nil))
 		}
@@ -80,15 +85,15 @@ func TestAFloodOfCachedValuesLeavesOnlyHoldsAndMarkers(t *testing.T) {
 }
 
 func TestWhenStoresFillTheMemoryOnlyTheyCanMakeRoom(t *testing.T) {
-	b, storing := small(t), backend.WithPatience(t.Context())
-	must(t, put(storing, b, "old session", make([]byte, smallSize/2)))
+	b := small(t)
+	must(t, putSession(t.Context(), b, "old session", make([]byte, smallSize/2)))
 	must(t, put(t.Context(), b, "row", []byte("old")))
 
 	err := put(t.Context(), b, "row", make([]byte, smallSize/2))
 	if row := get(b, "row").Value; !errors.Is(err, backend.ErrFull) || string(row) != "old" {
 		t.Errorf("got %v and the row %.10q, want ErrFull and the old row", err, row)
 	}
-	must(t, put(storing, b, "new session", make([]byte, smallSize/2)))
+	must(t, putSession(t.Context(), b, "new session", make([]byte, smallSize/2)))
 	for key, want := range map[string]bool{"row": false, "old session": false, "new session": true} {
 		if got := get(b, key).Found; got != want {
 			t.Errorf("the %s is there: %v, want %v", key, got, want)
@@ -99,10 +104,10 @@ func TestWhenStoresFillTheMemoryOnlyTheyCanMakeRoom(t *testing.T) {
 func TestAnyMixOfWritesStaysWithinTheBytesAndFreesThemAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, random := small(t), rand.New(rand.NewPCG(1, 2))
-		contexts := []context.Context{t.Context(), backend.WithPatience(t.Context())}
 		for i := range 2000 {
 			op := backend.Op{Key: strconv.Itoa(random.IntN(20)), Value: make([]byte, random.IntN(3000)), TTL: time.Minute, Delete: i%7 == 0}
-			err := b.Apply(contexts[random.IntN(2)], []backend.Op{op})[0]
+			op.Irreplaceable = random.IntN(2) == 0
+			err := b.Apply(t.Context(), []backend.Op{op})[0]
 			if !errors.Is(err, backend.ErrFull) {
 				must(t, err)
 			}

@@ -101,21 +101,21 @@ func (b *Backend) Apply(ctx context.Context, ops []backend.Op) []error {
 	defer b.mu.Unlock()
 	for i := range ops {
 		if errs[i] = cmp.Or(b.unusable(ctx), ops[i].Validate()); errs[i] == nil {
-			errs[i] = b.apply(ctx, &ops[i], now)
+			errs[i] = b.apply(&ops[i], now)
 		}
 	}
 	b.scheduleSweep(now)
 	return errs
 }
 
-func (b *Backend) apply(ctx context.Context, op *backend.Op, now time.Time) error {
+func (b *Backend) apply(op *backend.Op, now time.Time) error {
 	switch {
 	case !op.Allows(b.items.get(op.Key, now)):
 		return backend.ErrConflict
 	case op.Delete:
 		b.items.remove(b.items.byKey[op.Key])
 	default:
-		if err := b.items.put(op, rankOf(ctx, op.Value), now); err != nil {
+		if err := b.items.put(op, rankOf(op), now); err != nil {
 			return err
 		}
 	}

@@ -177,6 +177,11 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 	if len(ops) == 0 {
 		return nil
 	}
+	if k.use == Storing {
+		for i := range ops {
+			ops[i].Irreplaceable = true
+		}
+	}
 	errs := k.Backend.Apply(k.contextFor(ctx), ops)
 	for i, err := range errs {
 		k.note(ctx, ops[i].Key, writing, err)
@@ -217,7 +222,8 @@ func Put(key string, e *entry.Entry) (op backend.Op, err error) {
 	if until := e.UsefulUntil(); until != entry.Forever {
 		op.TTL = (until - now).Duration() + padding
 	}
-	op.Key = key
+	// A Cache's tags can be as many as its entries, and losing one only causes misses.
+	op.Key, op.Irreplaceable = key, e.Kind == entry.Hold || e.Kind == entry.Marker
 	op.Value, err = e.Encode(key)
 	return op, err
 }
