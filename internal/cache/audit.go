@@ -158,8 +158,8 @@ func (a *audit) confirm(ctx context.Context, s *sample) {
 func (a *audit) cached(ctx context.Context, q Query) *sample {
 	it := &Item{Query: q}
 	a.cache.observe(ctx, &keyspace.Batch{}, []*Item{it})
-	s := &sample{query: q, token: it.seen.slot.Token, answer: answerFrom(&it.seen.slot.Entry)}
-	if !it.seen.state.Fresh() || it.seen.slot.Kind == entry.Lease || !a.cache.decode(&s.answer) {
+	s := &sample{query: q, token: it.seen.cell.Token, answer: answerFrom(&it.seen.cell.Entry)}
+	if !it.seen.state.Fresh() || it.seen.cell.Kind == entry.Lease || !a.cache.decode(&s.answer) {
 		return nil
 	}
 	return s

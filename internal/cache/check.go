@@ -12,14 +12,14 @@ import (
 // laterStamps returns the stamps that only the load showed: those of TagsFor, and
 // those of the entries that it read. They follow the stamps of the key's own tags.
 func (it *Item) laterStamps() []entry.Stamp {
-	stamps := it.seen.slot.Stamps
+	stamps := it.seen.cell.Stamps
 	return stamps[min(len(stamps), len(it.Query.Tags)):]
 }
 
 // hasBasis reports whether the item's value holds only while other keys do.
 func (it *Item) hasBasis() bool {
 	v := &it.seen
-	return v.state.Storable() && v.slot.Deadline != 0 && v.slot.Derived(len(it.Query.Tags))
+	return v.state.Storable() && v.cell.Deadline != 0 && v.cell.Derived(len(it.Query.Tags))
 }
 
 // basisKeys returns the keys of the item's basis, and the markers of their Caches.
@@ -27,7 +27,7 @@ func (it *Item) basisKeys() (names, markers []string) {
 	for _, stamp := range it.laterStamps() {
 		names = append(names, stamp.Tag)
 	}
-	for _, d := range it.seen.slot.Dependencies {
+	for _, d := range it.seen.cell.Dependencies {
 		names = append(names, d.Key)
 		if marker := keys.MarkerOf(d.Key); markers == nil || markers[len(markers)-1] != marker {
 			markers = append(markers, marker) // the dependencies are sorted
@@ -66,7 +66,7 @@ func (c *Cache) checkBases(ctx context.Context, b *keyspace.Batch, items []*Item
 	}
 	markersKnown := c.readWithMarkers(ctx, b)
 
-	check := basisCheck{cache: c, slots: b.Slots, places: places, now: entry.Now(), deadlines: map[entry.Dependency]entry.Millis{}}
+	check := basisCheck{cache: c, cells: b.Cells, places: places, now: entry.Now(), deadlines: map[entry.Dependency]entry.Millis{}}
 	for _, it := range derived {
 		switch {
 		case !it.seen.state.Storable():
@@ -81,7 +81,7 @@ func (c *Cache) checkBases(ctx context.Context, b *keyspace.Batch, items []*Item
 // A basisCheck is one read of the keys that some entries were built from.
 type basisCheck struct {
 	cache  *Cache
-	slots  []keyspace.Slot
+	cells  []keyspace.Cell
 	places map[string]int
 	now    entry.Millis
 
@@ -92,13 +92,13 @@ func (k *basisCheck) apply(it *Item) {
 	v, until := &it.seen, entry.Forever
 	var failure error
 	for _, stamp := range it.laterStamps() {
-		tag := &k.slots[k.places[stamp.Tag]]
+		tag := &k.cells[k.places[stamp.Tag]]
 		if failure = cmp.Or(failure, tag.Err); tag.Version() != stamp.Version {
 			until = 0
 		}
 	}
-	for _, d := range v.slot.Dependencies {
-		failure = cmp.Or(failure, k.slots[k.places[d.Key]].Err)
+	for _, d := range v.cell.Dependencies {
+		failure = cmp.Or(failure, k.cells[k.places[d.Key]].Err)
 		until = min(until, k.deadlineOf(d))
 	}
 	switch {
@@ -118,7 +118,7 @@ func (k *basisCheck) deadlineOf(d entry.Dependency) entry.Millis {
 	if known {
 		return deadline
 	}
-	inner := k.slots[k.places[d.Key]].ForShape(d.Key, d.Shape)
+	inner := k.cells[k.places[d.Key]].ForShape(d.Key, d.Shape)
 	if inner.Content() == d.Content && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key)) {
 		deadline = k.cache.siblings.deadlineOf(keys.MarkerOf(d.Key), &inner)
 	}

@@ -48,9 +48,9 @@ func (c *Cache) raiseMarker(ctx context.Context) error {
 	c.learnMarker(m.key, version)
 	err := keyspace.ErrUnavailable
 	if !c.keyspace.SkipsWrites(m.key) {
-		err = c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, s *keyspace.Slot) (*backend.Op, error) {
-			version = max(version, s.MarkerVersion()+1)
-			return s.Replace(m.key, entry.NewMarker(version))
+		err = c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, cell *keyspace.Cell) (*backend.Op, error) {
+			version = max(version, cell.MarkerVersion()+1)
+			return cell.Replace(m.key, entry.NewMarker(version))
 		})[0]
 	}
 	c.learnMarker(m.key, version)
@@ -85,11 +85,11 @@ func (c *Cache) restoreMarker() {
 func (c *Cache) writeMarker(ctx context.Context) (version uint64, landed bool) {
 	for m := &c.markers; ; {
 		version = m.own.Load()
-		err := c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, s *keyspace.Slot) (*backend.Op, error) {
-			if s.MarkerVersion() >= version {
+		err := c.keyspace.Swap(ctx, []string{m.key}, nil, func(_ int, cell *keyspace.Cell) (*backend.Op, error) {
+			if cell.MarkerVersion() >= version {
 				return nil, nil
 			}
-			return s.Replace(m.key, entry.NewMarker(version))
+			return cell.Replace(m.key, entry.NewMarker(version))
 		})[0]
 		if err == nil || errors.Is(err, backend.ErrClosed) || !task.Sleep(ctx, keyspace.RetryEvery) {
 			return version, err == nil

@@ -17,19 +17,19 @@ func (c *Cache) decodeSeen(it *Item) bool {
 	v, name := &it.seen, it.Query.Name
 	known := false
 	if v.decoded == nil && c.memo != nil {
-		v.decoded, known = c.memo.Get(name, &v.slot.Entry)
+		v.decoded, known = c.memo.Get(name, &v.cell.Entry)
 		v.shared = v.decoded != nil
 	}
 	if v.decoded != nil {
 		return true
 	}
-	value, err := c.config.Values.Decode(v.slot.Payload)
+	value, err := c.config.Values.Decode(v.cell.Payload)
 	if err != nil {
 		return false
 	}
 	v.decoded = value
 	if c.memo != nil && (known || c.memo.Wants()) {
-		c.memo.Put(name, &v.slot.Entry, value, c.config.Plan.Size(value))
+		c.memo.Put(name, &v.cell.Entry, value, c.config.Plan.Size(value))
 		v.shared = true
 	}
 	return true

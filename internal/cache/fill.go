@@ -100,8 +100,8 @@ func (c *Cache) hasDeadline(e *entry.Entry) bool {
 func (c *Cache) store(ctx context.Context, fill filling) []error {
 	entries := slices.Clone(fill.entries)
 	for i, f := range fill.flights {
-		if l := f.Work.lease; entries[i] == nil && l != nil && l.slot.Other.Bytes != nil {
-			entries[i] = &entry.Entry{Kind: entry.Value, Shape: l.slot.Shape, Other: l.slot.Other} // only to carry that
+		if l := f.Work.lease; entries[i] == nil && l != nil && l.cell.Other.Bytes != nil {
+			entries[i] = &entry.Entry{Kind: entry.Value, Shape: l.cell.Shape, Other: l.cell.Other} // only to carry that
 		}
 	}
 	errs := c.replaceLeases(ctx, fill.flights, entries)
@@ -141,7 +141,7 @@ func (c *Cache) entryFor(j *job, w *work, l *loaded) *entry.Entry {
 	if entry.At(l.policy.Deadline(j.began)) <= entry.At(j.began) || c.lagsBehindClear(j) {
 		return nil
 	}
-	lease := &w.lease.slot
+	lease := &w.lease.cell
 	e := &entry.Entry{
 		Kind:         entry.Value,
 		Token:        lease.Token,

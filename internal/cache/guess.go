@@ -50,7 +50,7 @@ func (c *Cache) guessMissing(r *Read) bool {
 		at:      time.Now(),
 		shape:   c.shapeOf(nil),
 		cleared: c.markers.own.Load(),
-		slot:    c.keyspace.Vacant(it.Query.Name),
+		cell:    c.keyspace.Vacant(it.Query.Name),
 	}
 	return true
 }

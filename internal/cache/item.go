@@ -99,13 +99,13 @@ func answerFrom(e *entry.Entry) Answer {
 
 // answer is what the entry in v says.
 func (v *view) answer() Answer {
-	a := answerFrom(&v.slot.Entry)
+	a := answerFrom(&v.cell.Entry)
 	a.basisUntil = v.basisUntil
 	return a
 }
 
 // answeredByLookup reports whether the item's answer is the entry that it saw itself.
-func (it *Item) answeredByLookup() bool { return it.Answer.source == &it.seen.slot.Entry }
+func (it *Item) answeredByLookup() bool { return it.Answer.source == &it.seen.cell.Entry }
 
 // decode gives a its Value, and reports whether that worked.
 func (c *Cache) decode(a *Answer) bool {

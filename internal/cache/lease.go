@@ -22,7 +22,7 @@ const (
 // A lease stands in the value's own key while it loads. A delete removes it, so
 // a slow load cannot store what it read before the write.
 type lease struct {
-	slot      keyspace.Slot
+	cell      keyspace.Cell
 	tagsUntil entry.Millis // the server keeps all its tags this long
 }
 
@@ -30,7 +30,7 @@ func (w *work) leaseToken() uint64 {
 	if w.lease == nil {
 		return 0
 	}
-	return w.lease.slot.Token
+	return w.lease.cell.Token
 }
 
 // takeLeases leaves in j the flights to load. Those that another reader has outrun
@@ -90,12 +90,12 @@ func (c *Cache) leaseFor(it *Item, tags map[string]keyspace.Ensured) (*backend.O
 	}
 	e.Kind, e.Shape, e.Other = entry.Lease, it.seen.shape, it.seen.other(it.Query.Name)
 	e.LeaseUntil = entry.Now() + entry.Span(leaseTime)
-	op, err := it.seen.slot.Replace(it.Query.Name, &e)
+	op, err := it.seen.cell.Replace(it.Query.Name, &e)
 	if err != nil {
 		return nil, nil
 	}
 	op.WillReplace = true
-	return op, &lease{slot: keyspace.Written(op, &e), tagsUntil: tagsUntil}
+	return op, &lease{cell: keyspace.Written(op, &e), tagsUntil: tagsUntil}
 }
 
 // removeDoubtfulLeases cleans up after writes with an unknown outcome. Others
@@ -104,7 +104,7 @@ func (c *Cache) removeDoubtfulLeases(flights []*keyFlight, errs []error) {
 	var ops []backend.Op
 	for i, f := range flights {
 		if errors.Is(errs[i], keyspace.ErrUnavailable) && !errors.Is(errs[i], backend.ErrFull) {
-			ops = append(ops, f.Work.lease.slot.Remove(f.Work.item.Query.Name))
+			ops = append(ops, f.Work.lease.cell.Remove(f.Work.item.Query.Name))
 		}
 	}
 	if ops != nil {
@@ -116,7 +116,7 @@ func (c *Cache) removeDoubtfulLeases(flights []*keyFlight, errs []error) {
 func (c *Cache) versionTags(ctx context.Context, flights []*keyFlight) map[string]keyspace.Ensured {
 	var tags map[string]keyspace.Ensured
 	var names []string
-	var slots []keyspace.Slot
+	var cells []keyspace.Cell
 	for _, f := range flights {
 		it := &f.Work.item
 		if len(it.Query.Tags) == 0 || !c.canLease(it) {
@@ -127,7 +127,7 @@ func (c *Cache) versionTags(ctx context.Context, flights []*keyFlight) map[strin
 		}
 		for i, name := range it.Query.Tags {
 			if _, listed := tags[name]; !listed {
-				tags[name], names, slots = keyspace.Ensured{}, append(names, name), append(slots, it.seen.tag(i))
+				tags[name], names, cells = keyspace.Ensured{}, append(names, name), append(cells, it.seen.tag(i))
 			}
 		}
 	}
@@ -135,7 +135,7 @@ func (c *Cache) versionTags(ctx context.Context, flights []*keyFlight) map[strin
 		return nil
 	}
 	until := c.tagLifetime()
-	for i, tag := range c.keyspace.EnsureTags(ctx, names, slots, func(string) entry.Millis { return until }) {
+	for i, tag := range c.keyspace.EnsureTags(ctx, names, cells, func(string) entry.Millis { return until }) {
 		tags[names[i]] = tag
 	}
 	return tags
@@ -151,7 +151,7 @@ func (c *Cache) renewLeases(ctx context.Context, flights []*keyFlight) {
 	entries := make([]*entry.Entry, len(flights))
 	for i, f := range flights {
 		if f.Work.lease != nil {
-			renewed := f.Work.lease.slot.Entry
+			renewed := f.Work.lease.cell.Entry
 			renewed.LeaseUntil = entry.Now() + entry.Span(leaseTime)
 			entries[i] = &renewed
 		}
@@ -166,7 +166,7 @@ func (c *Cache) replaceLeases(ctx context.Context, flights []*keyFlight, entries
 	for i, f := range flights {
 		errs[i] = backend.ErrConflict
 		if name := f.Work.item.Query.Name; f.Work.lease != nil && !c.keyspace.SkipsWrites(name) {
-			ops[i], errs[i] = f.Work.lease.slot.Replace(name, entries[i])
+			ops[i], errs[i] = f.Work.lease.cell.Replace(name, entries[i])
 		}
 	}
 	c.extendTags(ctx, flights, entries)

@@ -100,10 +100,10 @@ func (c *Cache) readMarkers(ctx context.Context, b *keyspace.Batch) (ok bool) {
 
 	read := 0
 	for i := first; i < len(b.Keys); i++ {
-		if key, slot := b.Keys[i], &b.Slots[i]; slot.Err == nil {
+		if key, cell := b.Keys[i], &b.Cells[i]; cell.Err == nil {
 			read++
-			c.learnMarker(key, slot.MarkerVersion())
-			if key == m.key && slot.MarkerVersion() < m.own.Load() {
+			c.learnMarker(key, cell.MarkerVersion())
+			if key == m.key && cell.MarkerVersion() < m.own.Load() {
 				c.restoreMarker() // the server has lost it
 			}
 		}

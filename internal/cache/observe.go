@@ -41,14 +41,14 @@ func (c *Cache) observeEntries(ctx context.Context, b *keyspace.Batch, items []*
 	}
 	markersKnown := c.readWithMarkers(ctx, b)
 
-	at, slots, cleared := time.Now(), b.Slots, c.markers.own.Load()
-	tagOf := func(name string) *keyspace.Slot { return &b.Slots[tagPlaces[name]] }
+	at, cells, cleared := time.Now(), b.Cells, c.markers.own.Load()
+	tagOf := func(name string) *keyspace.Cell { return &b.Cells[tagPlaces[name]] }
 	for _, it := range items {
 		v := &it.seen
 		if v.at, v.cleared = at, cleared; !v.state.Storable() {
 			continue
 		}
-		v.slot, slots = slots[0], slots[1:]
+		v.cell, cells = cells[0], cells[1:]
 		if !markersKnown {
 			v.state = entry.Down
 			continue
@@ -72,17 +72,17 @@ func (c *Cache) gate(name string, tags []string) (state entry.State, shut bool) 
 	return entry.Held, c.bypass.Load()
 }
 
-// classify gives an item its state, from its slot and those of its tags.
-func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Slot) {
+// classify gives an item its state, from its cell and those of its tags.
+func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Cell) {
 	v, tags := &it.seen, it.Query.Tags
-	if v.slot.Err != nil {
+	if v.cell.Err != nil {
 		v.state = entry.Down
 		return
 	}
 	v.shape = c.shapeOf(tags)
 	v.pickVersion(it.Query.Name)
 
-	current := len(v.slot.Stamps) >= len(tags)
+	current := len(v.cell.Stamps) >= len(tags)
 	for i, name := range tags {
 		switch tag := tagOf(name); {
 		case tag.Err != nil:
@@ -92,16 +92,16 @@ func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Slot) {
 			v.state = entry.Held
 			return
 		default:
-			current = current && v.slot.Stamps[i].Version == tag.Version()
+			current = current && v.cell.Stamps[i].Version == tag.Version()
 		}
 	}
 	switch {
 	case !current:
 		v.dropValue()
-		v.slot.LeaseUntil = 0 // that load is of no use either
-	case v.slot.Cleared < v.cleared:
+		v.cell.LeaseUntil = 0 // that load is of no use either
+	case v.cell.Cleared < v.cleared:
 		v.dropValue()
-	case v.slot.Cached() && v.slot.Deadline != 0:
+	case v.cell.Cached() && v.cell.Deadline != 0:
 		c.applyOwnPolicy(it)
 	}
 	v.judge()
@@ -110,7 +110,7 @@ func (c *Cache) classify(it *Item, tagOf func(string) *keyspace.Slot) {
 // applyOwnPolicy shortens the lifetime that the entry's writer gave it to the one
 // that this process would, so that a deploy which lowers it takes effect at once.
 func (c *Cache) applyOwnPolicy(it *Item) {
-	e, policy := &it.seen.slot.Entry, c.config.Policy
+	e, policy := &it.seen.cell.Entry, c.config.Policy
 	if c.config.VariesPolicy && e.Kind != entry.Absent {
 		if !c.decodeSeen(it) {
 			it.seen.dropValue()

@@ -57,10 +57,10 @@ func (c *Cache) endWait(f *keyFlight, seen *view, asOf uint64, overdue bool) boo
 	proof := flight.Proof{Began: asOf}
 	switch {
 	case seen.state.Fresh():
-		if seen.slot.Kind != entry.Lease { // a fill keeps its lease's token
-			proof.Lease, proof.Deadline = seen.slot.Token, seen.slot.Deadline.Time()
+		if seen.cell.Kind != entry.Lease { // a fill keeps its lease's token
+			proof.Lease, proof.Deadline = seen.cell.Token, seen.cell.Deadline.Time()
 		}
-		if seen.slot.Kind == entry.Absent || c.decodes(seen.slot.Payload) {
+		if seen.cell.Kind == entry.Absent || c.decodes(seen.cell.Payload) {
 			c.flights.Offer(f, result{answer: seen.answer(), cleared: seen.cleared}, proof)
 		}
 	case seen.leaseSeen() == awaited.Token && !overdue:

@@ -203,7 +203,7 @@ func (c *Cache) countLookups(r *Read) {
 		if v.state.Fresh() {
 			hits++
 		}
-		c.missScore.note(v.slot.Found() || v.state != entry.Missing)
+		c.missScore.note(v.cell.Found() || v.state != entry.Missing)
 	}
 	c.report.Count(report.Hit, hits)
 	c.report.Count(report.Miss, len(r.Items)-hits)

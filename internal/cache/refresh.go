@@ -48,7 +48,7 @@ func (c *Cache) refresh(ctx context.Context, r *Read, due []*Item) {
 	}
 	for i, a := range j.answers {
 		// After a failure the caller keeps the cached value, if that is still on time.
-		if it := items[j.flights[i]]; a.Err == nil || entry.Now() >= it.seen.slot.Deadline {
+		if it := items[j.flights[i]]; a.Err == nil || entry.Now() >= it.seen.cell.Deadline {
 			it.Answer = a
 		}
 	}

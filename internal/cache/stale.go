@@ -23,7 +23,7 @@ const (
 // restored returns the value that a failed load's lease carried. The next load is
 // put off, or every read would try again.
 func restored(l *lease, began time.Time, end ending) *entry.Entry {
-	e, now := l.slot.Entry, entry.Now()
+	e, now := l.cell.Entry, entry.Now()
 	e.Kind, e.Token, e.LeaseUntil = entry.Value, entry.NewToken(), 0
 	// Under Get, a database that hangs shows only as callers who run out of time.
 	tooSlow := errors.Is(end.err, context.DeadlineExceeded) && time.Since(began) >= fairChance

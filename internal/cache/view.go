@@ -19,9 +19,9 @@ type view struct {
 	at      time.Time
 	shape   uint32          // of this version's entries for the key
 	cleared uint64          // the Cache's marker at that time
-	slot    keyspace.Slot   // with this version's entry, if there is one
+	cell    keyspace.Cell   // with this version's entry, if there is one
 	foreign *entry.Entry    // another version's entry, if that was written last
-	tags    []keyspace.Slot // kept only where a load may follow
+	tags    []keyspace.Cell // kept only where a load may follow
 
 	decoded    any          // the value, once it has been needed
 	shared     bool         // decoded belongs to the memo
@@ -44,15 +44,15 @@ func (c *Cache) shapeOf(tags []string) uint32 {
 // pickVersion finds this version's entry inside another's. During a deploy each
 // version carries the other's entry along, so that neither reloads for the other.
 func (v *view) pickVersion(key string) {
-	if v.slot.Cached() && v.slot.Shape != v.shape {
-		foreign := v.slot.Entry
-		v.foreign, v.slot.Entry = &foreign, foreign.ForShape(key, v.shape)
+	if v.cell.Cached() && v.cell.Shape != v.shape {
+		foreign := v.cell.Entry
+		v.foreign, v.cell.Entry = &foreign, foreign.ForShape(key, v.shape)
 	}
 }
 
 // other returns what an entry of this version should carry along.
 func (v *view) other(key string) entry.Other {
-	other := v.slot.Other
+	other := v.cell.Other
 	if v.foreign != nil {
 		e := *v.foreign
 		if e.Kind == entry.Lease {
@@ -70,7 +70,7 @@ func (v *view) other(key string) entry.Other {
 
 // dropValue forgets a value that is invalid. A lease that carries it stays in force.
 func (v *view) dropValue() {
-	e := &v.slot.Entry
+	e := &v.cell.Entry
 	if e.Cached() {
 		e.Deadline, e.RefreshAt, e.Grace, e.Payload, e.Dependencies = 0, 0, 0, nil, nil
 	}
@@ -80,7 +80,7 @@ func (v *view) dropValue() {
 // judge sets v's state.
 func (v *view) judge() {
 	now := entry.At(v.at)
-	v.state = v.slot.State(now)
+	v.state = v.cell.State(now)
 	if v.foreign == nil || !v.foreign.Loading(now) {
 		return
 	}
@@ -101,7 +101,7 @@ func (v *view) lease() *entry.Entry {
 	case v.foreign != nil:
 		return v.foreign
 	}
-	return &v.slot.Entry
+	return &v.cell.Entry
 }
 
 // leaseSeen returns the token of that lease, or 0.
@@ -114,7 +114,7 @@ func (v *view) leaseSeen() uint64 {
 
 // previous returns the value in v that could still be served, if only as stale.
 func (v *view) previous() (e entry.Entry, ok bool) {
-	e = v.slot.Entry
+	e = v.cell.Entry
 	usable := v.state != entry.Missing && v.state.Storable() && e.Kind != entry.Absent
 	if !usable || e.Deadline.Plus(e.Grace) <= entry.Now() {
 		return entry.Entry{}, false
@@ -125,9 +125,9 @@ func (v *view) previous() (e entry.Entry, ok bool) {
 
 // tag returns the ith tag as it was seen. If that was not kept, it is the guess
 // that the tag is missing.
-func (v *view) tag(i int) keyspace.Slot {
+func (v *view) tag(i int) keyspace.Cell {
 	if v.tags == nil {
-		return keyspace.Slot{}
+		return keyspace.Cell{}
 	}
 	return v.tags[i]
 }

@@ -27,7 +27,7 @@ type edit struct {
 	target target
 	writer uint64
 	lapses entry.Millis  // when this process's part of the hold does; 0 if it has none
-	stored keyspace.Slot // the last hold that this process wrote with a part in it
+	stored keyspace.Cell // the last hold that this process wrote with a part in it
 }
 
 // editFor needs the mutex.
@@ -42,22 +42,22 @@ func (h *hub) editFor(s *keyState, now entry.Millis) edit {
 	return e
 }
 
-// opFor returns the op that makes e on a key that holds s.
-func (e *edit) opFor(s *keyspace.Slot) (*backend.Op, error) {
-	now, onHold := entry.Now(), s.Kind == entry.Hold
+// opFor returns the op that makes e on a key that holds cell.
+func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
+	now, onHold := entry.Now(), cell.Kind == entry.Hold
 	hold := entry.Entry{Kind: entry.Hold, LeaseUntil: e.lapses}
 	if e.target.lag > 0 {
 		hold.Deadline = now + e.target.lag
 	}
 	if onHold {
-		others, listed := e.otherWriters(s.Payload, now)
+		others, listed := e.otherWriters(cell.Payload, now)
 		if !listed && e.lapses == 0 && e.target.lag == 0 {
-			e.stored = keyspace.Slot{}
+			e.stored = keyspace.Cell{}
 			return nil, nil // nothing is cached, and nothing that is loading can be
 		}
-		hold.Deadline, hold.Payload = max(hold.Deadline, s.Deadline), others
+		hold.Deadline, hold.Payload = max(hold.Deadline, cell.Deadline), others
 		if others != nil {
-			hold.LeaseUntil = max(now+holdTime+e.target.lag, s.LeaseUntil) // their clocks may be behind
+			hold.LeaseUntil = max(now+holdTime+e.target.lag, cell.LeaseUntil) // their clocks may be behind
 		}
 	}
 	if e.lapses != 0 {
@@ -65,17 +65,17 @@ func (e *edit) opFor(s *keyspace.Slot) (*backend.Op, error) {
 		hold.Payload = binary.LittleEndian.AppendUint64(hold.Payload, uint64(e.lapses))
 	}
 
-	op, err := s.Replace(e.target.key, &hold)
+	op, err := cell.Replace(e.target.key, &hold)
 	if err != nil {
 		return nil, err
 	}
 	op.Topic = e.target.topic
 	// Readers may come and go meanwhile. Only a hold, or a corrupt entry that may
 	// start like one, has to be replaced exactly.
-	if !onHold && s.Fault == nil {
+	if !onHold && cell.Fault == nil {
 		op.If, op.Match = backend.UnlessPrefix, entry.Hold.Prefix()
 	}
-	e.stored = keyspace.Slot{}
+	e.stored = keyspace.Cell{}
 	if e.lapses != 0 {
 		e.stored = keyspace.Written(op, &hold)
 	}

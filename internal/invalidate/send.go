@@ -29,7 +29,7 @@ type keyState struct {
 	ended   uint64        // that of the last one with an outcome
 	outcome error         // of that one
 	busy    chan struct{} // while a server write is under way; closed at its end
-	hold    keyspace.Slot // what the last one stored, if that listed this process
+	hold    keyspace.Cell // what the last one stored, if that listed this process
 }
 
 // stateOf needs the mutex.
@@ -138,7 +138,7 @@ func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
 	defer h.mu.Unlock()
 	for i, e := range edits {
 		s := e.state
-		s.busy, s.hold = nil, keyspace.Slot{}
+		s.busy, s.hold = nil, keyspace.Cell{}
 		if errs[i] == nil {
 			s.hold = e.stored
 		}
@@ -150,13 +150,13 @@ func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
 
 // apply makes each edit on the server.
 func (c *Client) apply(ctx context.Context, edits []edit) []error {
-	keys, assumed, lives := make([]string, len(edits)), make([]keyspace.Slot, len(edits)), make([]uint64, len(edits))
+	keys, assumed, lives := make([]string, len(edits)), make([]keyspace.Cell, len(edits)), make([]uint64, len(edits))
 	for i := range edits {
 		keys[i] = edits[i].target.key
 		assumed[i] = edits[i].stored // a wrong guess costs a conflict and a read; a right one saves the read
 		lives[i] = c.hub.recent.Life(keys[i])
 	}
-	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, s *keyspace.Slot) (*backend.Op, error) { return edits[i].opFor(s) })
+	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, cell *keyspace.Cell) (*backend.Op, error) { return edits[i].opFor(cell) })
 	c.deleteWhereFull(ctx, edits, errs)
 	for i, err := range errs {
 		if _, late := errors.AsType[*backend.LateError](err); err == nil || late {
@@ -179,7 +179,7 @@ func (c *Client) deleteWhereFull(ctx context.Context, edits []edit, errs []error
 			if e := &edits[i]; isFull(errs[i]) {
 				c.keyspace.Report.Warn("the server is full, so a write deletes its keys but cannot hold them", errs[i])
 				ops[i] = &backend.Op{Key: e.target.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: e.target.topic}
-				e.stored = keyspace.Slot{}
+				e.stored = keyspace.Cell{}
 			}
 		}
 		c.keyspace.ApplySome(ctx, ops, errs)

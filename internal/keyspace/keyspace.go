@@ -76,8 +76,8 @@ func (k *Keyspace) Close() {
 	}
 }
 
-// Slot is what a key held when it was read. The zero Slot is a missing key.
-type Slot struct {
+// Cell is what a key held when it was read. The zero Cell is a missing key.
+type Cell struct {
 	entry.Entry
 	Err   error // the read failed
 	Fault error // the key holds something that is no entry
@@ -87,36 +87,36 @@ type Slot struct {
 	life  uint64 // of the server, which whatever replaces the entry inherits
 }
 
-// interpret decodes the result of reading key into s.
-func (k *Keyspace) interpret(s *Slot, key string, result *backend.Result) {
-	*s = Slot{found: result.Found, head: backend.Head(result.Value)}
+// interpret decodes the result of reading key into cell.
+func (k *Keyspace) interpret(cell *Cell, key string, result *backend.Result) {
+	*cell = Cell{found: result.Found, head: backend.Head(result.Value)}
 	if result.Err != nil {
-		s.Err = k.failure(result.Err)
+		cell.Err = k.failure(result.Err)
 		return
 	}
 	if result.Found {
-		s.Fault = s.Decode(key, result.Value)
+		cell.Fault = cell.Decode(key, result.Value)
 	}
 	if k.use != Caching || result.Life == 0 {
 		return
 	}
-	s.life = result.Life
+	cell.life = result.Life
 	// A hold or a marker that has come back only forbids more than it need.
-	if s.Life != s.life && s.Kind != entry.Hold && s.Kind != entry.Marker {
-		s.Entry = entry.Entry{}
+	if cell.Life != cell.life && cell.Kind != entry.Hold && cell.Kind != entry.Marker {
+		cell.Entry = entry.Entry{}
 	}
 }
 
-// Vacant is the slot that a read of key would give if the key were missing.
-func (k *Keyspace) Vacant(key string) (s Slot) {
+// Vacant is the cell that a read of key would give if the key were missing.
+func (k *Keyspace) Vacant(key string) (cell Cell) {
 	if mortal, ok := k.Backend.(backend.Mortal); ok && k.use == Caching {
-		s.life = mortal.Life(key)
+		cell.life = mortal.Life(key)
 	}
-	return s
+	return cell
 }
 
 // Found reports whether the key held anything.
-func (s *Slot) Found() bool { return s.found }
+func (cell *Cell) Found() bool { return cell.found }
 
 func (k *Keyspace) contextFor(ctx context.Context) context.Context {
 	if k.use == Storing {
@@ -138,37 +138,37 @@ func (k *Keyspace) failure(err error) error {
 // Batch is the memory of a read, which a frequent reader can use again.
 type Batch struct {
 	Keys    []string
-	Slots   []Slot
+	Cells   []Cell
 	results []backend.Result
 }
 
 // Reset empties b, and lets go of what it read.
 func (b *Batch) Reset() {
 	clear(b.Keys)
-	clear(b.Slots)
+	clear(b.Cells)
 	clear(b.results)
-	b.Keys, b.Slots, b.results = b.Keys[:0], b.Slots[:0], b.results[:0]
+	b.Keys, b.Cells, b.results = b.Keys[:0], b.Cells[:0], b.results[:0]
 }
 
-// ReadBatch gives b a slot for each of its keys.
+// ReadBatch gives b a cell for each of its keys.
 func (k *Keyspace) ReadBatch(ctx context.Context, b *Batch) {
 	n := len(b.Keys)
-	b.Slots, b.results = slices.Grow(b.Slots[:0], n)[:n], slices.Grow(b.results[:0], n)[:n]
+	b.Cells, b.results = slices.Grow(b.Cells[:0], n)[:n], slices.Grow(b.results[:0], n)[:n]
 	if n == 0 {
 		return
 	}
 	k.Backend.Get(k.contextFor(ctx), b.Keys, b.results)
 	for i, key := range b.Keys {
 		k.note(ctx, key, reading, b.results[i].Err)
-		k.interpret(&b.Slots[i], key, &b.results[i])
+		k.interpret(&b.Cells[i], key, &b.results[i])
 	}
 }
 
-// Read returns a slot for each key.
-func (k *Keyspace) Read(ctx context.Context, keys []string) []Slot {
+// Read returns a cell for each key.
+func (k *Keyspace) Read(ctx context.Context, keys []string) []Cell {
 	b := Batch{Keys: keys}
 	k.ReadBatch(ctx, &b)
-	return b.Slots
+	return b.Cells
 }
 
 // Apply is [backend.Backend.Apply], whose failures it counts and wraps in
@@ -228,59 +228,59 @@ func Put(key string, e *entry.Entry) (op backend.Op, err error) {
 	return op, err
 }
 
-// Replace is [Put], provided that key still holds what s saw.
-func (s *Slot) Replace(key string, e *entry.Entry) (*backend.Op, error) {
+// Replace is [Put], provided that key still holds what cell saw.
+func (cell *Cell) Replace(key string, e *entry.Entry) (*backend.Op, error) {
 	if e != nil {
-		e.Life = s.life
+		e.Life = cell.life
 	}
 	op, err := Put(key, e)
 	if err != nil {
 		return nil, err
 	}
-	if op.If = backend.IfAbsent; s.found {
-		op.If, op.Match = backend.IfHead, s.head
+	if op.If = backend.IfAbsent; cell.found {
+		op.If, op.Match = backend.IfHead, cell.head
 	}
 	return &op, nil
 }
 
-// Remove is [Slot.Replace] with nothing, which cannot fail.
-func (s *Slot) Remove(key string) backend.Op {
-	op, _ := s.Replace(key, nil)
+// Remove is [Cell.Replace] with nothing, which cannot fail.
+func (cell *Cell) Remove(key string) backend.Op {
+	op, _ := cell.Replace(key, nil)
 	return *op
 }
 
-// Written returns the slot that an applied op for e leaves.
-func Written(op *backend.Op, e *entry.Entry) Slot {
-	return Slot{Entry: *e, found: true, head: backend.Head(op.Value), life: e.Life}
+// Written returns the cell that an applied op for e leaves.
+func Written(op *backend.Op, e *entry.Entry) Cell {
+	return Cell{Entry: *e, found: true, head: backend.Head(op.Value), life: e.Life}
 }
 
 // Swap asks decide for a conditional op on each key and applies it. After a
 // conflict it reads that key and asks again. A nil op or an error ends a key's
-// turn. If slots is not nil, it stands in for the first read.
-func (k *Keyspace) Swap(ctx context.Context, keys []string, slots []Slot, decide func(i int, s *Slot) (*backend.Op, error)) []error {
+// turn. If cells is not nil, it stands in for the first read.
+func (k *Keyspace) Swap(ctx context.Context, keys []string, cells []Cell, decide func(i int, cell *Cell) (*backend.Op, error)) []error {
 	errs := make([]error, len(keys))
 	var places []int // of the keys that are left, after the first round
 	for backoff := time.Duration(0); ; backoff = min(max(2*backoff, firstBackoff), maxBackoff) {
-		if slots == nil {
-			slots = k.Read(ctx, keys)
+		if cells == nil {
+			cells = k.Read(ctx, keys)
 		}
 		var ops []backend.Op
 		var sent []int
-		for i := range slots {
+		for i := range cells {
 			place := i
 			if places != nil {
 				place = places[i]
 			}
 			var op *backend.Op
-			if errs[place] = slots[i].Err; errs[place] == nil {
-				op, errs[place] = decide(place, &slots[i])
+			if errs[place] = cells[i].Err; errs[place] == nil {
+				op, errs[place] = decide(place, &cells[i])
 			}
 			if op != nil && errs[place] == nil {
 				ops, sent = append(ops, *op), append(sent, place)
 			}
 		}
 
-		keys, places, slots = nil, nil, nil
+		keys, places, cells = nil, nil, nil
 		for i, err := range k.Apply(ctx, ops...) {
 			if errs[sent[i]] = err; errors.Is(err, backend.ErrConflict) {
 				keys, places = append(keys, ops[i].Key), append(places, sent[i])

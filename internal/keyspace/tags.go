@@ -28,19 +28,19 @@ type Ensured struct {
 }
 
 // EnsureTags creates or extends tags so that they last until the given time.
-// Slots is as for [Keyspace.Swap].
-func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, untilOf func(tag string) entry.Millis) []Ensured {
+// Cells is as for [Keyspace.Swap].
+func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, cells []Cell, untilOf func(tag string) entry.Millis) []Ensured {
 	if len(tags) == 0 {
 		return nil
 	}
 	ensured := make([]Ensured, len(tags))
-	errs := k.Swap(ctx, tags, slots, func(i int, s *Slot) (*backend.Op, error) {
+	errs := k.Swap(ctx, tags, cells, func(i int, cell *Cell) (*backend.Op, error) {
 		now, tag, until := entry.Now(), &ensured[i], untilOf(tags[i])
-		tag.Stamp, tag.Until = entry.Stamp{Tag: tags[i], Version: s.Version()}, s.Deadline
-		tag.Deleted = s.Deleted
-		born := s.Born
+		tag.Stamp, tag.Until = entry.Stamp{Tag: tags[i], Version: cell.Version()}, cell.Deadline
+		tag.Deleted = cell.Deleted
+		born := cell.Born
 		switch {
-		case s.Held(now):
+		case cell.Held(now):
 			return nil, errHeld
 		case tag.Version == 0:
 			tag.Version, born = entry.NewToken(), entry.NowMicros()
@@ -50,7 +50,7 @@ func (k *Keyspace) EnsureTags(ctx context.Context, tags []string, slots []Slot, 
 		tag.Until = max(until, now).Plus(max(minSlack, min((until-now)/2, maxSlack)))
 		extended := entry.NewTag(tag.Version, born, tag.Until)
 		extended.Deleted = tag.Deleted
-		return s.Replace(tags[i], extended)
+		return cell.Replace(tags[i], extended)
 	})
 	for i, err := range errs {
 		ensured[i].Err = err

@@ -9,7 +9,7 @@ var guards = []guard{
 	{"debts are checked before the read", "cache/observe.go", []edit{
 		{"case c.invalidations.Owes(name) || slices.ContainsFunc(tags, c.invalidations.Owes):", "case false:"},
 		{"if v.at, v.cleared = at, cleared; !v.state.Storable() {", `if v.state.Storable() && (c.invalidations.Owes(it.Query.Name) || slices.ContainsFunc(it.Query.Tags, c.invalidations.Owes)) {
-			v.state, slots = entry.Held, slots[1:]
+			v.state, cells = entry.Held, cells[1:]
 		}
 		if v.at, v.cleared = at, cleared; !v.state.Storable() {`},
 	}},
@@ -104,7 +104,7 @@ var guards = []guard{
 
 	// Clear.
 	{"an entry from before the marker is a miss", "cache/observe.go", []edit{
-		{"case v.slot.Cleared < v.cleared:", "case false:"},
+		{"case v.cell.Cleared < v.cleared:", "case false:"},
 	}},
 	{"a hit checks the markers of its dependencies", "cache/check.go", []edit{
 		{" && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key))", ""},

@@ -26,7 +26,7 @@ const (
 
 // A record is what one read found under a key.
 type record struct {
-	*keyspace.Slot
+	*keyspace.Cell
 	key       Key
 	restamped bool // statusOf has changed its stamps, and a rewrite would save that
 }
@@ -129,9 +129,9 @@ func (s Store) withLive(ctx context.Context, key Key, decide func(record) (*back
 	var revokes bool // the op ends the record
 	var born entry.Micros
 	life := s.revocations.Life(key.Name)
-	err := s.keyspace.Swap(ctx, []string{key.Name}, nil, func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
-		outcome, revokes, born = nil, false, slot.Born
-		r := record{Slot: slot, key: key}
+	err := s.keyspace.Swap(ctx, []string{key.Name}, nil, func(_ int, cell *keyspace.Cell) (*backend.Op, error) {
+		outcome, revokes, born = nil, false, cell.Born
+		r := record{Cell: cell, key: key}
 		switch status, err := s.statusOf(ctx, &r); status {
 		case live:
 			op, err := decide(r)
@@ -141,7 +141,7 @@ func (s Store) withLive(ctx context.Context, key Key, decide func(record) (*back
 			// The record and its tag were read at different times. Deleting the
 			// record proves that it was not replaced in between.
 			outcome = negative.ErrNotFound
-			return slot.Replace(key.Name, nil)
+			return cell.Replace(key.Name, nil)
 		default:
 			return nil, cmp.Or(err, negative.ErrNotFound)
 		}

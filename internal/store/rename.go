@@ -22,7 +22,7 @@ import (
 //
 // If from changes before the commit, the copy counts as revoked.
 func (s Store) Rename(ctx context.Context, from, to Key) error {
-	var link keyspace.Slot
+	var link keyspace.Cell
 	err := s.withLive(ctx, from, func(r record) (*backend.Op, error) {
 		e, version := r.Entry, linkVersion(r.Token, to.Name)
 		e.Token, e.Stamps = 0, append(e.Stamps, entry.Stamp{Tag: from.Name, Version: version})

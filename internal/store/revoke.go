@@ -96,11 +96,11 @@ func (s Store) outlasting(ctx context.Context) (_ context.Context, release func(
 // It leaves alone what was created after the revocation.
 func revokeAgain(k *keyspace.Keyspace) func(context.Context, []string, []entry.Micros) []error {
 	return func(ctx context.Context, keys []string, bornBy []entry.Micros) []error {
-		return k.Swap(ctx, keys, nil, func(i int, slot *keyspace.Slot) (*backend.Op, error) {
-			if slot.Kind == entry.None || slot.Born > bornBy[i] {
+		return k.Swap(ctx, keys, nil, func(i int, cell *keyspace.Cell) (*backend.Op, error) {
+			if cell.Kind == entry.None || cell.Born > bornBy[i] {
 				return nil, nil
 			}
-			return slot.Replace(keys[i], nil)
+			return cell.Replace(keys[i], nil)
 		})
 	}
 }

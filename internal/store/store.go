@@ -139,16 +139,16 @@ func (s Store) Add(ctx context.Context, key Key, d Draft, policy ttl.Policy) err
 }
 
 func (s Store) add(ctx context.Context, key Key, e *entry.Entry) error {
-	return s.keyspace.Swap(ctx, []string{key.Name}, make([]keyspace.Slot, 1), func(_ int, slot *keyspace.Slot) (*backend.Op, error) {
-		switch status, err := s.statusOf(ctx, &record{Slot: slot, key: key}); {
-		case status == arriving && slices.Equal(slot.Stamps, e.Stamps):
+	return s.keyspace.Swap(ctx, []string{key.Name}, make([]keyspace.Cell, 1), func(_ int, cell *keyspace.Cell) (*backend.Op, error) {
+		switch status, err := s.statusOf(ctx, &record{Cell: cell, key: key}); {
+		case status == arriving && slices.Equal(cell.Stamps, e.Stamps):
 			return nil, nil // an earlier try of the same Rename has added it
 		case status == arriving:
 			return nil, errArriving
 		case err != nil || status == live:
 			return nil, cmp.Or(err, ErrExists)
 		}
-		return slot.Replace(key.Name, e)
+		return cell.Replace(key.Name, e)
 	})[0]
 }
 

@@ -65,17 +65,17 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 // whose tag has changed. It reads the tags after the entries, so a tag that differs
 // is newer than its entry, and will never match it again.
 func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now entry.Millis) (ops []backend.Op, err error) {
-	slots := space.Read(ctx, names)
+	cells := space.Read(ctx, names)
 	var tagNames []string
-	for i := range slots {
-		slots[i].Stamps = store.WithoutLinks(slots[i].Stamps) // the link of a Rename under way would look like a changed tag
-		tagNames = append(tagNames, store.TagsOf(slots[i].Stamps)...)
+	for i := range cells {
+		cells[i].Stamps = store.WithoutLinks(cells[i].Stamps) // the link of a Rename under way would look like a changed tag
+		tagNames = append(tagNames, store.TagsOf(cells[i].Stamps)...)
 	}
 	tags := space.Read(ctx, tagNames)
-	for i, slot := range slots {
-		useless := slot.Kind != entry.None && slot.UsefulUntil() <= now
-		err = cmp.Or(err, slot.Err)
-		for _, stamp := range slot.Stamps {
+	for i, cell := range cells {
+		useless := cell.Kind != entry.None && cell.UsefulUntil() <= now
+		err = cmp.Or(err, cell.Err)
+		for _, stamp := range cell.Stamps {
 			tag := &tags[0]
 			tags = tags[1:]
 			err = cmp.Or(err, tag.Err)
@@ -84,7 +84,7 @@ func removals(ctx context.Context, space *keyspace.Keyspace, names []string, now
 			}
 		}
 		if useless {
-			ops = append(ops, slot.Remove(names[i]))
+			ops = append(ops, cell.Remove(names[i]))
 		}
 	}
 	return ops, err
