@@ -221,10 +221,16 @@ func dying(b backend.Backend, last int) backend.Backend {
 }
 
 func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
+	t.Run("with its tag", func(t *testing.T) { raceLogouts(t, storeOptions{Tags: byHundred}) })
+	t.Run("from before its tag", func(t *testing.T) { raceLogouts(t, storeOptions{}) })
+}
+
+// raceLogouts puts a logout before each request of each operation on a session.
+func raceLogouts(t *testing.T, atLogin storeOptions) {
 	backends.Each(t, func(t *testing.T, s *site) {
 		ctx, b := t.Context(), s.Open()
 		o := storeOptions{Tags: byHundred}
-		other := storeOn(t, s, b, o)
+		logins, other := storeOn(t, s, b, atLogin), storeOn(t, s, b, o)
 		for way, logout := range map[string]func(string) error{
 			"Delete":    func(key string) error { return other.Delete(ctx, key) },
 			"DeleteTag": func(string) error { return cmp.Or(other.DeleteTag(ctx, "user 1"), other.Set(ctx, "new login", 100)) },
@@ -240,7 +246,7 @@ func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 						return nil
 					}
 					st := storeOn(t, s, raced, o)
-					check(t, other.Set(ctx, key, 100))
+					check(t, logins.Set(ctx, key, 100))
 					ageByHalf(t, b, other.ServerKey(key))
 					if err := onExisting(ctx, st, key)[name](); err != nil {
 						is(t, err, aside.ErrNotFound)

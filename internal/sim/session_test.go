@@ -172,9 +172,13 @@ func checkStoreOnTime(h *history) *violation {
 func checkStoreUp(h *history) *violation {
 	for _, u := range h.sessionUse.all {
 		left := u.ended >= u.leaves && isContextError(u.err)
+		due := u.leaves
+		if u.is("Delete", "DeleteTag") {
+			due += backendTimeout // a logout outlasts a cancellation
+		}
 		switch {
-		case u.ended > u.leaves:
-			return violated(item{}, u.ended, "%v, want it to return by %s", u, when(u.leaves))
+		case u.ended > due:
+			return violated(item{}, u.ended, "%v, want it to return by %s", u, when(due))
 		case u.err != nil && !left && !errors.Is(u.err, aside.ErrNotFound) && !errors.Is(u.err, aside.ErrUnavailable):
 			return violated(item{}, u.ended, "%v, want ErrNotFound or ErrUnavailable", u)
 		}
