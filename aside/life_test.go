@@ -92,3 +92,24 @@ func TestRevocationsAreRepeatedAfterEachRestart(t *testing.T) {
 		}
 	})
 }
+
+func TestARestartEndsNoSessionThatCameAfterTwoOverlappingDeleteTags(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		ctx, server, o := t.Context(), &mortal{Backend: s.Open()}, storeOptions{Tags: byHundred}
+		overtaking := storeOn(t, s, server, o)
+		slow := &meddling{Backend: server}
+		slow.meddle = func(int) error {
+			if slow.applies == 1 {
+				slow.applies++
+				time.Sleep(time.Millisecond)
+				check(t, overtaking.DeleteTag(ctx, "user 1"))
+			}
+			return nil
+		}
+		check(t, storeOn(t, s, slow, o).DeleteTag(ctx, "user 1"))
+		check(t, overtaking.Set(ctx, "new login", 100))
+		server.snapshot(t)()
+		time.Sleep(2 * time.Second)
+		wantStored(t, overtaking, "new login", 100)
+	})
+}

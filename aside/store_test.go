@@ -270,7 +270,7 @@ func TestALogoutLandsAfterItsContextHasEnded(t *testing.T) {
 		cancel()
 		expired, cancel := context.WithTimeout(t.Context(), 0)
 		defer cancel()
-		for _, ended := range []context.Context{cancelled, expired} {
+		for _, ended := range slices.Repeat([]context.Context{cancelled, expired}, 20) {
 			check(t, errors.Join(st.Set(t.Context(), "here", 100), st.Set(t.Context(), "everywhere", 200)))
 			check(t, errors.Join(st.Delete(ended, "here"), st.DeleteTag(ended, "user 2")))
 			wantStored(t, st, "here", 0)

@@ -163,7 +163,7 @@ func (s *Store) logOut(r *http.Request, old key) error {
 		}
 		old.ID = cookie.Value
 	}
-	return s.records.Delete(context.WithoutCancel(r.Context()), old) // even if the user has closed the tab
+	return s.records.Delete(r.Context(), old)
 }
 
 // issueID stores a session under a new id, and ends the old one if there is one.

@@ -23,6 +23,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/task"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -46,6 +47,7 @@ type Store struct {
 	sessions   *aside.Store[string, session]
 	tombstones *aside.Store[string, bool]
 	inUse      tokensInUse
+	timeout    time.Duration // the backend's
 }
 
 type session struct {
@@ -70,7 +72,10 @@ func New(b backend.Backend, o Options) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(err, sessions.Close(context.Background()))
 	}
-	return &Store{sessions: sessions, tombstones: tombstones, inUse: tokensInUse{requests: map[string]int{}}}, nil
+	return &Store{
+		sessions: sessions, tombstones: tombstones,
+		inUse: tokensInUse{requests: map[string]int{}}, timeout: b.Timeout(),
+	}, nil
 }
 
 // FindCtx returns a session's data. One that is missing, expired or unreadable is
@@ -134,12 +139,13 @@ func (s *Store) DeleteCtx(ctx context.Context, token string) error {
 	if token == "" { // scs destroys a session that it never saved
 		return nil
 	}
-	ctx = context.WithoutCancel(ctx)
+	outlasting, release := task.Outlast(ctx, s.timeout)
+	defer release()
 
 	// The tombstone is written first, so a Commit that finds no session finds the
 	// tombstone. It does not overwrite the session, because only a Delete is repeated
 	// after a server restart.
-	err := s.tombstones.Set(ctx, token, true)
+	err := s.tombstones.Set(outlasting, token, true)
 	if err != nil && !errors.Is(err, backend.ErrFull) { // a full server must not stop a logout
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -91,11 +90,11 @@ func (s Store) addMissingStamps(ctx context.Context, r *record) (status, error) 
 		switch {
 		case tag.Deleted > 0 && tag.Deleted >= r.Born:
 			return revoked, nil
-		case errors.Is(tag.Err, backend.ErrFull): // a later read will stamp it
-		case tag.Err != nil:
-			return gone, tag.Err
-		default:
+		case tag.Err == nil:
 			r.Stamps, r.restamped = append(r.Stamps, tag.Stamp), true
+		case tag.Version == 0: // it could not be read
+			return gone, tag.Err
+		default: // the server refuses writes; a later read will stamp the record
 		}
 	}
 	return live, nil

@@ -48,22 +48,21 @@ func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Po
 		setLifetime(&e, policy)
 		until = max(until, lastMoment(&e))
 	}
-	now := entry.NowMicros()
-	ops, lives := make([]backend.Op, len(tags)), make([]uint64, len(tags))
+	lives, deleted := make([]uint64, len(tags)), make([]entry.Micros, len(tags))
 	for i, name := range tags {
-		tag := entry.NewTag(entry.NewToken(), now+1, until) // so a repeat of this revocation spares it
-		tag.Deleted = now
-		op, err := keyspace.Put(name, tag)
-		if err != nil {
-			return err
-		}
-		ops[i], lives[i] = op, s.revocations.Life(name)
+		lives[i], deleted[i] = s.revocations.Life(name), entry.NowMicros()
 	}
-
-	errs := s.keyspace.Apply(ctx, ops...)
+	errs := s.keyspace.Swap(ctx, tags, nil, func(i int, cell *keyspace.Cell) (*backend.Op, error) {
+		// Each version is born after the one that it replaces, whatever the clocks say.
+		// So a repeat of this revocation covers all earlier versions, and no later one.
+		deleted[i] = max(entry.NowMicros(), cell.Born)
+		tag := entry.NewTag(entry.NewToken(), deleted[i]+1, until)
+		tag.Deleted = deleted[i]
+		return cell.Replace(tags[i], tag)
+	})
 	var refused []string
 	for i, name := range tags {
-		s.revocations.Add(name, lives[i], now)
+		s.revocations.Add(name, lives[i], deleted[i])
 		if errors.Is(errs[i], backend.ErrFull) { // a full server still takes a delete
 			refused, errs[i] = append(refused, name), nil
 		}
@@ -71,25 +70,10 @@ func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Po
 	return cmp.Or(s.remove(ctx, refused), cmp.Or(errs...))
 }
 
-// outlasting returns a context that goes on for the backend's timeout after ctx has
-// been cancelled. A user who logs out and closes the tab must not stay logged in.
+// outlasting is for revocations. A user who logs out and closes the tab must not stay
+// logged in.
 func (s Store) outlasting(ctx context.Context) (_ context.Context, release func()) {
-	longer := context.WithoutCancel(ctx)
-	var cancel context.CancelFunc
-	if deadline, ok := ctx.Deadline(); ok && time.Now().Before(deadline) {
-		longer, cancel = context.WithDeadline(longer, deadline)
-	} else {
-		longer, cancel = context.WithCancel(longer)
-	}
-	stop := context.AfterFunc(ctx, func() {
-		if task.Sleep(longer, s.keyspace.Backend.Timeout()) {
-			cancel()
-		}
-	})
-	return longer, func() {
-		stop()
-		cancel()
-	}
+	return task.Outlast(ctx, s.keyspace.Backend.Timeout())
 }
 
 // revokeAgain deletes what a restart or a failover has brought back under each key.

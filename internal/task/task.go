@@ -79,3 +79,26 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// Outlast returns a context that goes on for d after ctx has been cancelled, or for
+// ever if d is 0. It keeps ctx's deadline, unless that has passed already.
+func Outlast(ctx context.Context, d time.Duration) (longer context.Context, release func()) {
+	var cancel context.CancelFunc
+	if deadline, ok := ctx.Deadline(); ok && time.Now().Before(deadline) {
+		longer, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	} else {
+		longer, cancel = context.WithCancel(context.WithoutCancel(ctx))
+	}
+	if d == 0 {
+		return longer, cancel
+	}
+	stop := context.AfterFunc(ctx, func() {
+		if Sleep(longer, d) {
+			cancel()
+		}
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}
