@@ -30,16 +30,15 @@ func (postgres) literal(text string) string {
 }
 
 // createTable takes no ids from a sequence, because lastval() would then give a writer
-// the outbox's id in place of its own row's. An id is the low 32 bits of the
-// transaction's id, and then the row's number within that transaction.
+// the outbox's id in place of its own row's. An id is 32 bits of the transaction's id,
+// and 31 of its age in microseconds. So ids rise, and no writer waits for another's.
 func (d postgres) createTable() string {
 	const (
-		transaction = "pg_current_xact_id()::text::bigint % 4294967296"
-		rowsSoFar   = "COALESCE(NULLIF(current_setting('bestby.outbox_rows', true), ''), '0')::int"
-		countRow    = "set_config('bestby.outbox_rows', (" + rowsSoFar + " + 1)::text, true)::int"
+		transaction = "(pg_current_xact_id()::text::bigint & 4294967295)"
+		age         = "((date_part('epoch', clock_timestamp() - now()) * 1000000)::bigint & 2147483647)"
 	)
 	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint PRIMARY KEY DEFAULT " + transaction + " * 2147483648 + " + countRow + ", rule_name text NOT NULL, key_columns text NOT NULL)"
+		" (id bigint PRIMARY KEY DEFAULT (" + transaction + " << 31) + " + age + ", rule_name text NOT NULL, key_columns text NOT NULL)"
 }
 
 // deleteRows writes "id + 0" so that the index serves only the range. If the planner
@@ -59,7 +58,10 @@ func (d postgres) key(r Rule, row string) string {
 // no search_path, so the server writes the outbox's full name into it.
 func (d postgres) source(r Rule) string {
 	placeholder := "outbox_" + digest(r.name, d.key(r, "OLD"))
-	insert := fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) VALUES (%s, ", placeholder, d.literal(r.name))
+	record := func(key string) string { // an id that is taken must not fail the writer
+		const untilInserted = "LOOP INSERT INTO %s (rule_name, key_columns) VALUES (%s, %s) ON CONFLICT DO NOTHING; EXIT WHEN FOUND; END LOOP;"
+		return fmt.Sprintf(untilInserted, placeholder, d.literal(r.name), key)
+	}
 	body := fmt.Sprintf(`
 DECLARE
   old_key text;
@@ -67,23 +69,23 @@ DECLARE
 BEGIN
   IF TG_OP = 'TRUNCATE' THEN
     FOR old_key IN EXECUTE %[2]s || TG_RELID::regclass::text || ' AS watched' LOOP
-      %[1]sold_key);
+      %[1]s
     END LOOP;
     RETURN NULL;
   END IF;
   IF TG_OP <> 'INSERT' THEN
     old_key := %[3]s;
-    %[1]sold_key);
+    %[1]s
   END IF;
   IF TG_OP <> 'DELETE' THEN
     new_key := %[4]s;
     IF new_key IS DISTINCT FROM old_key THEN
-      %[1]snew_key);
+      %[5]s
     END IF;
   END IF;
   RETURN NULL;
 END
-`, insert, d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `), d.key(r, "OLD"), d.key(r, "NEW"))
+`, record("old_key"), d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `), d.key(r, "OLD"), d.key(r, "NEW"), record("new_key"))
 	return fmt.Sprintf("replace(%s, '%s', (SELECT format('%%s.%%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = %s::regclass))",
 		d.literal(body), placeholder, d.literal(d.outboxTable()))
 }

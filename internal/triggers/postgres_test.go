@@ -28,6 +28,14 @@ func TestPostgresRecordsWritersWithOtherRightsAndSettings(t *testing.T) {
 	got.expect(t, o, 1)
 }
 
+func TestPostgresDrawsAnotherIDForOneThatIsTaken(t *testing.T) {
+	d := open(t, outbox.Postgres)
+	o, got := d.products()
+	d.exec("CREATE SEQUENCE thrice", "ALTER TABLE bestby_outbox ALTER id SET DEFAULT 1 + nextval('thrice') / 3")
+	d.exec("INSERT INTO products VALUES (1, 0), (2, 0), (3, 0), (4, 0)")
+	got.expect(t, o, 1, 2, 3, 4)
+}
+
 func TestPostgresWatchesPartitionsAndTruncate(t *testing.T) {
 	d := open(t, outbox.Postgres)
 	d.exec(createProducts+" PARTITION BY RANGE (id)", "CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10)")
