@@ -73,8 +73,8 @@ type CacheOptions[K comparable, V any] struct {
 	LoadTimeout time.Duration
 
 	// MaxLoads bounds this Cache's concurrent calls of loaders. Further ones wait,
-	// newest first, and fail with [ErrOverloaded] after LoadTimeout. The default is
-	// 64. Reads inside a loader, and Get inside a [Write], are exempt.
+	// mostly newest first, and fail with [ErrOverloaded] after LoadTimeout. The default
+	// is 64. Reads inside a loader, and Get inside a [Write], are exempt.
 	MaxLoads int
 
 	// MaxBatch is the most keys that a batch loader is given. The default is 500.

@@ -33,13 +33,14 @@ type Attempt[W, A any] struct {
 	terms   Terms
 
 	// The Table's mutex guards the rest.
-	status  status
-	place   *list.Element // in the queue, or among the running
-	verdict chan error    // while it is queued
-	turn    chan struct{} // while it is a batch that waits for its turn
-	batch   bool          // it counts in Table.batches
-	began   time.Time
-	cancel  context.CancelFunc
+	status    status
+	place     *list.Element // in the queue, or among the running
+	verdict   chan error    // while it is queued
+	starvesAt time.Time     // when it will have waited there for half its limit
+	turn      chan struct{} // while it is a batch that waits for its turn
+	batch     bool          // it counts in Table.batches
+	began     time.Time
+	cancel    context.CancelFunc
 }
 
 // NewAttempt returns the first attempt of flights. It must be ended with End.

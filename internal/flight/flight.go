@@ -38,6 +38,8 @@ type Table[W, A any] struct {
 	queue   list.List // the attempts that wait for a slot, newest first
 	running list.List // the attempts whose loader has been called, oldest first
 
+	servedOldest bool // the last slot went to the back of the queue
+
 	gathering *Attempt[W, A] // the batch that still takes flights, or nil
 	batches   int            // the gathered batches that have had their turn, and not ended
 }

@@ -34,10 +34,9 @@ func (t *Table[W, A]) tryAdmit(a *Attempt[W, A]) bool {
 	return true
 }
 
-// Admit waits for a slot. The newest waiter goes first: under overload the oldest
-// is about to time out, and serving in order would make every caller do so.
+// Admit waits for a slot, for at most limit.
 func (t *Table[W, A]) Admit(ctx context.Context, a *Attempt[W, A], limit time.Duration) error {
-	if !t.enqueue(a) {
+	if !t.enqueue(a, limit) {
 		return nil
 	}
 	timer := time.NewTimer(limit)
@@ -60,13 +59,14 @@ func (t *Table[W, A]) Admit(ctx context.Context, a *Attempt[W, A], limit time.Du
 }
 
 // enqueue reports false if a is admitted at once.
-func (t *Table[W, A]) enqueue(a *Attempt[W, A]) bool {
+func (t *Table[W, A]) enqueue(a *Attempt[W, A], limit time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if a.status == admitted || t.tryAdmit(a) {
 		return false
 	}
 	a.status, a.place, a.verdict = queued, t.queue.PushFront(a), make(chan error, 1)
+	a.starvesAt = time.Now().Add(limit / 2)
 	if a.deserted() || t.closed {
 		t.dequeue(a, errDeserted)
 	}
@@ -136,13 +136,26 @@ func (t *Table[W, A]) End(a *Attempt[W, A]) {
 	hadSlot := a.status >= admitted && a.status != ended && !a.terms.Exempt
 	a.status = ended
 	t.endBatch(a)
-	switch next := t.queue.Front(); {
+	switch {
 	case !hadSlot:
-	case next == nil:
+	case t.queue.Len() == 0:
 		t.free++
 	default:
-		t.dequeue(next.Value.(*Attempt[W, A]), nil)
+		t.dequeue(t.nextInQueue(), nil)
 	}
+}
+
+// nextInQueue prefers the newest: under overload the oldest is about to time out, and
+// serving in order would make every caller do so. But a pool of workers always has a
+// newer key, so attempts that have waited half their limit get every second slot.
+func (t *Table[W, A]) nextInQueue() *Attempt[W, A] {
+	oldest := t.queue.Back().Value.(*Attempt[W, A])
+	if !t.servedOldest && !time.Now().Before(oldest.starvesAt) {
+		t.servedOldest = true
+		return oldest
+	}
+	t.servedOldest = false
+	return t.queue.Front().Value.(*Attempt[W, A])
 }
 
 // Close cancels every attempt, now and from now on.

@@ -24,6 +24,7 @@ func admission() []Scenario {
 		throughBoth("loaders that ignore their context keep their slots", deafLoaders),
 		throughBoth("a read that gets no slot gets ErrOverloaded", noSlot),
 		throughBoth("the newest waiter gets the next slot", newestFirst),
+		throughBoth("no worker of a pool starves", workerPool),
 		through(Load, "a load that nobody waits for gives up its slot", desertedLoad),
 	)
 }
@@ -121,6 +122,22 @@ func newestFirst(r *Run) {
 	if r.Log("the order of loads:", order); r.Timed {
 		equal(r, "the order of loads", strings.Join(order, " "), "4 3 2 1 0")
 	}
+}
+
+// workerPool has more workers than slots, so a worker's next key is always the newest.
+func workerPool(r *Run) {
+	db := database{takes: 10 * time.Millisecond}
+	c := r.newReader(options{Loader: db.load, MaxLoads: 4, LoadTimeout: time.Second})
+	end := time.Now().Add(sized(r, 100*time.Millisecond, 3*time.Second))
+	var next, failures atomic.Int64
+	together(32, func(int) {
+		for time.Now().Before(end) {
+			if _, err := c.read(r.Context(), strconv.FormatInt(next.Add(1), 10)); err != nil {
+				failures.Add(1)
+			}
+		}
+	})
+	atMost(r, "failed reads", failures.Load(), 0)
 }
 
 func desertedLoad(r *Run) {
