@@ -1,6 +1,7 @@
 package aside
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -47,13 +48,16 @@ func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*St
 	return &Store[K, V]{typed: t, options: o, core: store.Open(b, t.space, t.report)}, nil
 }
 
-func (s *Store[K, V]) keyOf(key K) (k store.Key, err error) {
+func (s *Store[K, V]) keyOf(key K) (store.Key, error) { return s.keyWith(key, s.decode) }
+
+// keyWith returns a key that finds its tags with decode.
+func (s *Store[K, V]) keyWith(key K, decode func([]byte) (V, error)) (k store.Key, err error) {
 	if s.closed.Load() {
 		return k, ErrClosed
 	}
 	if s.options.Tags != nil {
 		k.Tags = func(payload []byte) []string {
-			v, err := s.decode(payload)
+			v, err := decode(payload)
 			if err != nil {
 				return nil // whoever needs the value reports that
 			}
@@ -79,16 +83,32 @@ func (s *Store[K, V]) counted(value V, err error) (V, error) {
 
 // Get returns key's value. It renews a sliding lifetime, once a fiftieth of the
 // idle time has passed since the last renewal.
-func (s *Store[K, V]) Get(ctx context.Context, key K) (value V, err error) {
-	k, err := s.keyOf(key)
-	if err != nil {
-		return value, err
+func (s *Store[K, V]) Get(ctx context.Context, key K) (V, error) {
+	return s.read(ctx, key, s.core.Get)
+}
+
+// read decodes a payload once, though both its tags and the caller need the value.
+func (s *Store[K, V]) read(ctx context.Context, key K, get func(context.Context, store.Key, func([]byte) error) error) (V, error) {
+	var last struct {
+		payload []byte
+		value   V
+		err     error
 	}
-	err = s.core.Get(ctx, k, func(payload []byte) (err error) {
-		value, err = s.decode(payload)
-		return err
-	})
-	return s.counted(value, err)
+	decode := func(payload []byte) (V, error) {
+		if last.payload == nil || !bytes.Equal(payload, last.payload) {
+			last.payload = payload
+			last.value, last.err = s.decode(payload)
+		}
+		return last.value, last.err
+	}
+	k, err := s.keyWith(key, decode)
+	if err == nil {
+		err = get(ctx, k, func(payload []byte) error {
+			_, err := decode(payload)
+			return err
+		})
+	}
+	return s.counted(last.value, err)
 }
 
 // Set stores v and starts a new lifetime. If its deadline is past, Set deletes the
@@ -216,16 +236,8 @@ func (s *Store[K, V]) Rename(ctx context.Context, from, to K) error {
 }
 
 // Take returns key's value and deletes it. At most one caller gets it.
-func (s *Store[K, V]) Take(ctx context.Context, key K) (value V, err error) {
-	k, err := s.keyOf(key)
-	if err != nil {
-		return value, err
-	}
-	err = s.core.Take(ctx, k, func(payload []byte) (err error) {
-		value, err = s.decode(payload)
-		return err
-	})
-	return s.counted(value, err)
+func (s *Store[K, V]) Take(ctx context.Context, key K) (V, error) {
+	return s.read(ctx, key, s.core.Take)
 }
 
 // Delete removes keys. One that is missing is no error. Like [Store.DeleteTag], it
