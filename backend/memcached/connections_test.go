@@ -1,10 +1,12 @@
 package memcached_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -75,6 +77,22 @@ func TestAHundredProcessesFitADefaultServer(t *testing.T) {
 	}
 }
 
+func openConnections(t *testing.T, addr string) string {
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_, _ = fmt.Fprint(conn, "stats\r\nquit\r\n") // if that fails, so does the read
+	for lines := bufio.NewScanner(conn); lines.Scan(); {
+		if count, found := strings.CutPrefix(lines.Text(), "STAT curr_connections "); found {
+			return count
+		}
+	}
+	t.Fatal("the server's stats have no curr_connections")
+	return ""
+}
+
 func TestWritesWorkOnConnectionsThatTheServerClosedAsIdle(t *testing.T) {
 	t.Parallel()
 	addr := testserver.StartMemcached(t, "-o", "idle_timeout=1").Addr
@@ -86,15 +104,8 @@ func TestWritesWorkOnConnectionsThatTheServerClosedAsIdle(t *testing.T) {
 	burst(t, deleter, 20)
 	burst(t, adder, 20)
 
-	// This connection is the last to fall idle, so the server closes it last.
-	time.Sleep(time.Second)
-	last, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer last.Close()
-	_ = last.SetDeadline(time.Now().Add(time.Minute))
-	_, _ = last.Read(make([]byte, 1))
+	// The server's threads close connections in no order, so wait for the last of them.
+	testserver.Eventually(t, "only the asking connection is open", func() bool { return openConnections(t, addr) == "1" })
 
 	if err := deleter.Apply(t.Context(), []backend.Op{{Key: "k", Delete: true}})[0]; err != nil {
 		t.Errorf("a delete: %v", err)
