@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -144,7 +143,7 @@ func (s *Store[K, V]) newDraft(key K, v V) (d store.Draft, policy ttl.Policy, er
 			return d, policy, fmt.Errorf("bestby: TTLFor: %w", err)
 		}
 	}
-	d, err = s.draft(key, v, nil)
+	d, err = s.draft(key, v)
 	return d, policy, err
 }
 
@@ -155,9 +154,8 @@ func (s *Store[K, V]) tagsOf(key K, v V) []string {
 	return tagKeys(s.options.Tags(key, v), s.space.SecretTag)
 }
 
-func (s *Store[K, V]) draft(key K, v V, oldTags []string) (d store.Draft, err error) {
+func (s *Store[K, V]) draft(key K, v V) (d store.Draft, err error) {
 	d.Tags = s.tagsOf(key, v)
-	d.Dropped = slices.DeleteFunc(oldTags, func(tag string) bool { return slices.Contains(d.Tags, tag) })
 	d.Payload, err = s.encode(v)
 	return d, err
 }
@@ -216,11 +214,10 @@ func (s *Store[K, V]) changing(key K, value *V, f func(V) (V, error)) func([]byt
 		if *value, err = s.decode(payload); err != nil {
 			return d, err
 		}
-		oldTags := s.tagsOf(key, *value)
 		if *value, err = f(*value); err != nil {
 			return d, err
 		}
-		return s.draft(key, *value, oldTags)
+		return s.draft(key, *value)
 	}
 }
 

@@ -115,7 +115,7 @@ func (b *Backend) apply(op *backend.Op, now time.Time) error {
 	case op.Delete:
 		b.items.remove(b.items.byKey[op.Key])
 	default:
-		if err := b.items.put(op, rankOf(op), now); err != nil {
+		if err := b.items.put(op, now); err != nil {
 			return err
 		}
 	}

@@ -50,15 +50,15 @@ func (t *table) get(key string, now time.Time) (value []byte, found bool) {
 }
 
 // put stores op's value. After an error the key is as it was.
-func (t *table) put(op *backend.Op, r rank, now time.Time) error {
-	it := &item{key: op.Key, value: op.Value, rank: r}
+func (t *table) put(op *backend.Op, now time.Time) error {
+	it := &item{key: op.Key, value: op.Value, rank: rankOf(op)}
 	if t.bytes()+it.cost() > t.maxBytes {
 		t.expire(now)
 	}
 	switch {
 	case it.cost() > t.maxBytes:
 		return fmt.Errorf("%w for a memory backend of %d bytes", backend.ErrTooLarge, t.maxBytes)
-	case it.cost() > t.roomFor(it.key, r):
+	case it.cost() > t.roomFor(it.key, it.rank):
 		return fmt.Errorf("%w: Stores fill the memory backend's %d bytes; raise memory.WithMaxBytes", backend.ErrFull, t.maxBytes)
 	}
 	t.remove(t.byKey[it.key])
@@ -68,8 +68,8 @@ func (t *table) put(op *backend.Op, r rank, now time.Time) error {
 
 	it.value = bytes.Clone(it.value)
 	t.byKey[it.key] = it
-	it.use = t.tiers[r].byUse.PushFront(it)
-	t.tiers[r].bytes += it.cost()
+	it.use = t.tiers[it.rank].byUse.PushFront(it)
+	t.tiers[it.rank].bytes += it.cost()
 	if op.TTL > 0 {
 		it.expires = now.Add(op.TTL)
 		heap.Push(&t.expiring, it)

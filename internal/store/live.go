@@ -27,7 +27,8 @@ const (
 type record struct {
 	*keyspace.Cell
 	key       Key
-	restamped bool // statusOf has changed its stamps, and a rewrite would save that
+	tags      []string // that its value has, once statusOf has found it live
+	restamped bool     // statusOf has changed its stamps, and a rewrite would save that
 }
 
 // rewrite returns the op that stores the edited record, if the key is unchanged.
@@ -85,8 +86,8 @@ func (s Store) addMissingStamps(ctx context.Context, r *record) (status, error) 
 	if r.key.Tags == nil {
 		return live, nil
 	}
-	missing := unstamped(r.key.Tags(r.Payload), r.Stamps)
-	for _, tag := range s.ensureTags(ctx, missing, lastMoment(&r.Entry)) {
+	r.tags = r.key.Tags(r.Payload)
+	for _, tag := range s.ensureTags(ctx, unstamped(r.tags, r.Stamps), lastMoment(&r.Entry)) {
 		switch {
 		case tag.Deleted > 0 && tag.Deleted >= r.Born:
 			return revoked, nil
@@ -100,11 +101,14 @@ func (s Store) addMissingStamps(ctx context.Context, r *record) (status, error) 
 	return live, nil
 }
 
-// unstamped removes from tags those that have a stamp.
-func unstamped(tags []string, stamps []entry.Stamp) []string {
-	return slices.DeleteFunc(tags, func(tag string) bool {
-		return slices.ContainsFunc(stamps, func(stamp entry.Stamp) bool { return stamp.Tag == tag })
-	})
+// unstamped returns the tags that have no stamp.
+func unstamped(tags []string, stamps []entry.Stamp) (missing []string) {
+	for _, tag := range tags {
+		if !slices.ContainsFunc(stamps, func(stamp entry.Stamp) bool { return stamp.Tag == tag }) {
+			missing = append(missing, tag)
+		}
+	}
+	return missing
 }
 
 // WithoutLinks removes the links of a Rename from stamps, which leaves the tags.

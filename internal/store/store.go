@@ -70,7 +70,6 @@ type Key struct {
 type Draft struct {
 	Payload []byte
 	Tags    []string // server keys
-	Dropped []string // tags that the previous value had, and this one has not
 }
 
 // Get gives a record's payload to accept. If that takes it, Get renews a record that
@@ -215,7 +214,10 @@ func (s Store) update(ctx context.Context, key Key, change func(payload []byte) 
 		if err != nil {
 			return nil, err
 		}
-		kept := slices.DeleteFunc(r.Stamps, func(old entry.Stamp) bool { return slices.Contains(d.Dropped, old.Tag) })
+		kept := slices.DeleteFunc(r.Stamps, func(old entry.Stamp) bool {
+			// A tag that only another version of the program knows must stay.
+			return slices.Contains(r.tags, old.Tag) && !slices.Contains(d.Tags, old.Tag)
+		})
 		added, err := s.stamp(ctx, unstamped(d.Tags, kept), lastMoment(&r.Entry))
 		if err != nil {
 			return nil, err
