@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 type auditedLine struct{ Item, Count int }

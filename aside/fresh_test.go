@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 

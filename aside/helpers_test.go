@@ -16,7 +16,7 @@ import (
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 

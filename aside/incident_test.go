@@ -8,8 +8,8 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func TestClearReachesEveryProcessAndWhatWasBuiltFromTheCacheButNoOther(t *testing.T) {

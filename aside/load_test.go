@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func processes(t *testing.T, s *site, n int, o options) (caches []*cache) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // eachInBubble runs test on each backend in synctest's time, with two processes. The

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/bestby-go/bestby/internal/scenario"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/scenario"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func TestScenariosHoldInExactTime(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 // private is part of a value, so no log and no error may show it.

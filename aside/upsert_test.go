@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // These tests watch both network drivers through a relay.

@@ -13,7 +13,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/dial"
 	"github.com/bestby-go/bestby/internal/endpoint"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 const password = "s3cr3t"

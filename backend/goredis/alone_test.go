@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 func openAt(t *testing.T, o *redis.Options) (*Backend, *redis.Client) {

@@ -17,8 +17,8 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/backendtest"
 	"github.com/bestby-go/bestby/backend/goredis"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func open(t *testing.T, o *redis.UniversalOptions) backend.Backend {

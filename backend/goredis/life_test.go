@@ -13,8 +13,8 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // noticeTime is how out of date a life may be.

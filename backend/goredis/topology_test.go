@@ -11,7 +11,7 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/backendtest"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 // These keys are on the first and on the last primary of a test Cluster.

@@ -16,8 +16,8 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/backendtest"
 	"github.com/bestby-go/bestby/backend/memcached"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func TestConformanceBehindTwemproxy(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/backendtest"
 	"github.com/bestby-go/bestby/backend/memory"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func TestConformance(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func TestOneRecipient(t *testing.T) {

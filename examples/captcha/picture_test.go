@@ -12,7 +12,7 @@ import (
 	"github.com/bestby-go/bestby/backend/memory"
 	"github.com/bestby-go/bestby/examples/internal/program"
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // The library has one store for the whole process, so its users take turns.

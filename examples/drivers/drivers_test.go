@@ -13,7 +13,7 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // openDatabase returns two clients of one empty table of users.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 func output(t *testing.T, site *backends.Site) string {

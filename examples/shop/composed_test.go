@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // A shop is one process of the service.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/examples/internal/programtest"
-	"github.com/bestby-go/bestby/internal/testserver"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // A servingShop is the whole program, as -serve runs it.

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/zeromicro/go-zero/core/logx"
 
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 // It times nothing: it keeps the contenders and their checks in working order.

@@ -17,7 +17,7 @@ import (
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 func compare(s settings) (results []result) {

@@ -22,7 +22,7 @@ import (
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/backend/memcached"
 	"github.com/bestby-go/bestby/backend/memory"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 

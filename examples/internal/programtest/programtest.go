@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/bestby-go/bestby/examples/internal/program"
-	"github.com/bestby-go/bestby/internal/testserver/backends"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // Env returns the environment of one process on a site.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/bestby-go/bestby/internal/endpoint"
 	"github.com/bestby-go/bestby/internal/keys"
-	"github.com/bestby-go/bestby/internal/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
 func TestDoctorFindsAReplicaEvenWithoutInfo(t *testing.T) {

@@ -1,0 +1,2 @@
+// Package triggers tests the outbox on real PostgreSQL, MariaDB and SQLite.
+package triggers
