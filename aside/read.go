@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/bestby-go/bestby/internal/cache"
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -17,7 +17,7 @@ func (c *Cache[K, V]) readOne(ctx context.Context, key K, mode cache.Mode, load 
 	if err != nil {
 		return value, err
 	}
-	name, err := c.typed.namer.Append(make([]byte, 0, keys.MaxKey), key)
+	name, err := c.typed.namer.Append(make([]byte, 0, entry.MaxKey), key)
 	if err != nil {
 		return value, err
 	}
@@ -47,7 +47,7 @@ func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode,
 		}
 	}
 
-	buffer := make([]byte, 0, keys.MaxKey)
+	buffer := make([]byte, 0, entry.MaxKey)
 	for start := 0; start < len(wanted); start += cache.MaxItems {
 		part, r := wanted[start:min(len(wanted), start+cache.MaxItems)], c.core.NewRead(call)
 		for _, key := range part {

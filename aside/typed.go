@@ -9,15 +9,15 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/report"
 )
 
 // typed is what Cache and Store share: the way from K and V to keys and bytes.
 type typed[K comparable, V any] struct {
 	report *report.Reporter
-	space  keys.Space
-	namer  keys.Namer[K]
+	space  entry.Space
+	namer  entry.Namer[K]
 	codec  Codec[V]
 	plan   *codec.Plan
 }
@@ -34,10 +34,10 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 	if v := reflect.ValueOf(b); b == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return t, errors.New("the backend is nil")
 	}
-	if t.space, err = keys.NewSpace(o.namespace, o.name); err != nil {
+	if t.space, err = entry.NewSpace(o.namespace, o.name); err != nil {
 		return t, err
 	}
-	if t.namer, err = keys.NewNamer[K](t.space, o.secret); err != nil {
+	if t.namer, err = entry.NewNamer[K](t.space, o.secret); err != nil {
 		return t, fmt.Errorf("the key type: %w", err)
 	}
 	if t.plan, err = codec.New(reflect.TypeFor[V](), !o.secret); err != nil {

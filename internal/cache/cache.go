@@ -12,9 +12,9 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/flight"
 	"github.com/bestby-go/bestby/internal/invalidate"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/local"
 	"github.com/bestby-go/bestby/internal/report"
@@ -48,7 +48,7 @@ type Values interface {
 // Config is the validated options of an aside.Cache.
 type Config struct {
 	Backend backend.Backend
-	Space   keys.Space
+	Space   entry.Space
 	Report  *report.Reporter
 
 	Values Values

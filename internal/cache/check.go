@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 )
 
@@ -29,7 +28,7 @@ func (it *Item) basisKeys() (names, markers []string) {
 	}
 	for _, d := range it.seen.cell.Dependencies {
 		names = append(names, d.Key)
-		if marker := keys.MarkerOf(d.Key); markers == nil || markers[len(markers)-1] != marker {
+		if marker := entry.MarkerOf(d.Key); markers == nil || markers[len(markers)-1] != marker {
 			markers = append(markers, marker) // the dependencies are sorted
 		}
 	}
@@ -119,8 +118,8 @@ func (k *basisCheck) deadlineOf(d entry.Dependency) entry.Millis {
 		return deadline
 	}
 	inner := k.cells[k.places[d.Key]].ForShape(d.Key, d.Shape)
-	if inner.Content() == d.Content && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key)) {
-		deadline = k.cache.siblings.deadlineOf(keys.MarkerOf(d.Key), &inner)
+	if inner.Content() == d.Content && inner.Cleared >= k.cache.markerVersion(entry.MarkerOf(d.Key)) {
+		deadline = k.cache.siblings.deadlineOf(entry.MarkerOf(d.Key), &inner)
 	}
 	k.deadlines[d] = deadline
 	return deadline

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/local"
 )
 
@@ -70,7 +69,7 @@ func (c *Cache) keep(it *Item, ticket ticket) {
 		names, markers := it.basisKeys()
 		topics := make([]string, len(names))
 		for i, name := range names {
-			topics[i] = keys.TopicOf(name)
+			topics[i] = entry.TopicOf(name)
 		}
 		c.local.Hear(topics)
 		from.Tags = slices.Concat(from.Tags, names, markers)

@@ -1,5 +1,6 @@
-// Package entry is the one format of all that bestby keeps on a server, and what an
-// entry means. docs/format.md describes it; version 1 must stay readable for ever.
+// Package entry is all that bestby keeps on a server: the names of the keys, the format
+// of the entries, and what an entry means. It does no I/O. docs/format.md describes the
+// format; version 1 must stay readable for ever.
 package entry
 
 import "math/rand/v2"

@@ -12,7 +12,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
@@ -36,7 +35,7 @@ const (
 type Keyspace struct {
 	Backend backend.Backend
 	Report  *report.Reporter
-	Space   keys.Space
+	Space   entry.Space
 
 	use     Use
 	breaker *breaker // the backend's
@@ -60,7 +59,7 @@ const (
 )
 
 // Open returns a Keyspace, to be closed once. It does no I/O.
-func Open(b backend.Backend, space keys.Space, r *report.Reporter, use Use) *Keyspace {
+func Open(b backend.Backend, space entry.Space, r *report.Reporter, use Use) *Keyspace {
 	if option, ok := b.(interface{ KeepsWarm() bool }); ok && use == Caching && option.KeepsWarm() {
 		use = Inspecting
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/negative"
 )
@@ -113,7 +112,7 @@ func unstamped(tags []string, stamps []entry.Stamp) (missing []string) {
 
 // WithoutLinks removes the links of a Rename from stamps, which leaves the tags.
 func WithoutLinks(stamps []entry.Stamp) []entry.Stamp {
-	return slices.DeleteFunc(stamps, func(stamp entry.Stamp) bool { return keys.IsSecret(stamp.Tag) })
+	return slices.DeleteFunc(stamps, func(stamp entry.Stamp) bool { return entry.IsSecret(stamp.Tag) })
 }
 
 // TagsOf returns the server key of each stamp.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/negative"
@@ -42,7 +41,7 @@ type Store struct {
 }
 
 // Open returns a Store, to be closed once. It does no I/O.
-func Open(b backend.Backend, space keys.Space, r *report.Reporter) Store {
+func Open(b backend.Backend, space entry.Space, r *report.Reporter) Store {
 	k := keyspace.Open(b, space, r, keyspace.Storing)
 	return Store{
 		keyspace:    k,

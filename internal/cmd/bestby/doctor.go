@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 )
 
 // The levels of a finding.
@@ -43,7 +43,7 @@ func doctor(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	space, err := keys.NewSpace(*namespace, "doctor")
+	space, err := entry.NewSpace(*namespace, "doctor")
 	if err != nil {
 		return failure{err, exitUsage}
 	}

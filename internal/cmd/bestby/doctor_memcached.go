@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 )
 
-func examineMemcached(ctx context.Context, s *server, space keys.Space) (checkups []*checkup, err error) {
+func examineMemcached(ctx context.Context, s *server, space entry.Space) (checkups []*checkup, err error) {
 	for _, addr := range s.Addrs {
 		u := newCheckup(addr)
 		asked := time.Now()

@@ -10,14 +10,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 )
 
 // A proxy does not announce itself. These checks look for answers that no single
 // server would give, so a proxy that only forwards bytes goes unseen.
 
 // checkRedisProxy is for a server that is not in cluster mode.
-func (u *checkup) checkRedisProxy(ctx context.Context, n node, space keys.Space) {
+func (u *checkup) checkRedisProxy(ctx context.Context, n node, space entry.Space) {
 	if err := n.MGet(ctx, space.Probe(0), space.Probe(1)).Err(); redis.HasErrorPrefix(err, "CROSSSLOT") {
 		u.warn("proxy", "it answers CROSSSLOT outside cluster mode, so there are shards behind it, which INFO may not show",
 			"expect a failover of one shard to go unnoticed, and to bring deleted entries back")

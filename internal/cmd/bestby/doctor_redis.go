@@ -9,10 +9,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 )
 
-func examineRedis(ctx context.Context, s *server, space keys.Space) (checkups []*checkup, err error) {
+func examineRedis(ctx context.Context, s *server, space entry.Space) (checkups []*checkup, err error) {
 	if err := s.connect(ctx); err != nil {
 		return explainRefusal(ctx, s, err)
 	}
@@ -76,7 +76,7 @@ const (
 
 // checkWrites sends a write that changes nothing. Unlike INFO, that shows every
 // cause of a refusal.
-func (u *checkup) checkWrites(ctx context.Context, n node, space keys.Space) {
+func (u *checkup) checkWrites(ctx context.Context, n node, space entry.Space) {
 	switch err := deleteProbe(ctx, n, space); {
 	case err == nil:
 		u.ok("writes", "accepted")
@@ -95,7 +95,7 @@ func (u *checkup) checkWrites(ctx context.Context, n node, space keys.Space) {
 
 // deleteProbe deletes a key that does not exist. A node of a Cluster redirects the
 // keys of other nodes before it would refuse a write, so this looks for one of its own.
-func deleteProbe(ctx context.Context, n node, space keys.Space) (err error) {
+func deleteProbe(ctx context.Context, n node, space entry.Space) (err error) {
 	const tries = 5000 // enough for a node with a few dozen slots
 	for i := range tries {
 		if err = n.Del(ctx, space.Probe(i)).Err(); !isRedirect(err) {
@@ -152,7 +152,7 @@ func (u *checkup) checkSnapshots(config map[string]string) {
 }
 
 // checkPermissions tries each command in a form that changes nothing.
-func (u *checkup) checkPermissions(ctx context.Context, n node, space keys.Space) {
+func (u *checkup) checkPermissions(ctx context.Context, n node, space entry.Space) {
 	key := space.Probe(0)
 	namespace, _, _ := strings.Cut(key, ":")
 	var missing []string

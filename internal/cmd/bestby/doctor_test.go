@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/bestby-go/bestby/internal/endpoint"
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
@@ -94,7 +94,7 @@ func TestDoctorFindsTwemproxy(t *testing.T) {
 // CROSSSLOT, and two servers for one that passes INFO to each in turn.
 func TestDoctorFindsAProxyByAnswersThatNoSingleServerGives(t *testing.T) {
 	t.Parallel()
-	space, err := keys.NewSpace("bb", "doctor")
+	space, err := entry.NewSpace("bb", "doctor")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 )
 
 type inspection struct {
@@ -90,7 +89,7 @@ func inspect(ctx context.Context, c *call) error {
 // checkValidity adds to result the state of the other keys that can invalidate e.
 func (s *server) checkValidity(ctx context.Context, e *entry.Entry, result *inspection) error {
 	if e.Cached() && e.Deadline != 0 { // a lease with no previous value has nothing to clear
-		marker, err := s.readEntry(ctx, keys.MarkerOf(result.Key))
+		marker, err := s.readEntry(ctx, entry.MarkerOf(result.Key))
 		if err != nil {
 			return err
 		}
@@ -126,7 +125,7 @@ func (s *server) readEntry(ctx context.Context, key string) (e entry.Entry, err 
 // isCurrent reports whether the entry of d is unchanged, unexpired and not cleared.
 func (s *server) isCurrent(ctx context.Context, d entry.Dependency) (bool, error) {
 	e, errEntry := s.readEntry(ctx, d.Key)
-	marker, errMarker := s.readEntry(ctx, keys.MarkerOf(d.Key))
+	marker, errMarker := s.readEntry(ctx, entry.MarkerOf(d.Key))
 	inner := e.ForShape(d.Key, d.Shape)
 	current := inner.Content() == d.Content && inner.Deadline > entry.Now() && inner.Cleared >= marker.MarkerVersion()
 	return current, cmp.Or(errEntry, errMarker)

@@ -13,7 +13,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/backend/memcached"
-	"github.com/bestby-go/bestby/internal/keys"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/ttl"
 )
 
@@ -23,7 +23,7 @@ type anyCache = aside.Cache[string, []byte]
 // A target is the Cache that the command line names.
 type target struct {
 	namespace, name string
-	space           keys.Space
+	space           entry.Space
 	replicaLag      time.Duration
 }
 
@@ -34,7 +34,7 @@ func (t *target) parse(c *call, more ...string) (s *server, args []string, err e
 		return nil, nil, err
 	}
 	t.name = args[0]
-	if t.space, err = keys.NewSpace(t.namespace, t.name); err != nil {
+	if t.space, err = entry.NewSpace(t.namespace, t.name); err != nil {
 		return nil, nil, failure{err, exitUsage}
 	}
 	return s, args[1:], nil

@@ -11,7 +11,6 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keys"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/internal/store"
@@ -39,7 +38,7 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 	if there, err := n.Time(ctx).Result(); err == nil {
 		now = min(now, entry.At(there))
 	}
-	space := keyspace.Open(b, keys.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil), keyspace.Inspecting)
+	space := keyspace.Open(b, entry.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil), keyspace.Inspecting)
 	defer space.Close()
 	for names := range slices.Chunk(entries, 64) { // values can be large
 		ops, err := removals(ctx, space, names, now)

@@ -27,7 +27,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"internal/cache", "internal/store"},
 		{"internal/invalidate", "internal/flight", "internal/local"},
 		{"internal/keyspace"},
-		{"internal/entry", "internal/codec", "internal/keys", "internal/report", "internal/shared", "internal/task", "negative", "ttl"},
+		{"internal/entry", "internal/codec", "internal/report", "internal/shared", "internal/task", "negative", "ttl"},
 		{"backend"},
 	}
 	for i, layer := range layers {

@@ -107,7 +107,7 @@ var guards = []guard{
 		{"case v.cell.Cleared < v.cleared:", "case false:"},
 	}},
 	{"a hit checks the markers of its dependencies", "cache/check.go", []edit{
-		{" && inner.Cleared >= k.cache.markerVersion(keys.MarkerOf(d.Key))", ""},
+		{" && inner.Cleared >= k.cache.markerVersion(entry.MarkerOf(d.Key))", ""},
 	}},
 	{"Clear waits until every process has looked", "cache/clear.go", []edit{
 		{"!task.Sleep(ctx, clearWait)", "!task.Sleep(ctx, 0)"},

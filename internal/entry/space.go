@@ -1,5 +1,4 @@
-// Package keys turns typed keys and tags into server keys that never collide.
-package keys
+package entry
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package keys
+package entry
 
 import (
 	"net/netip"
