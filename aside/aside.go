@@ -16,8 +16,8 @@ package aside
 import (
 	"context"
 
+	"github.com/bestby-go/bestby/internal/admit"
 	"github.com/bestby-go/bestby/internal/cache"
-	"github.com/bestby-go/bestby/internal/flight"
 	"github.com/bestby-go/bestby/internal/invalidate"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/store"
@@ -56,7 +56,7 @@ var (
 
 	// ErrOverloaded means that MaxLoads loads were under way, and that this one
 	// got no turn within LoadTimeout.
-	ErrOverloaded = flight.ErrOverloaded
+	ErrOverloaded = admit.ErrOverloaded
 
 	// ErrCycle means that a loader read its own key, directly or through others.
 	ErrCycle = cache.ErrCycle

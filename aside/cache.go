@@ -40,20 +40,20 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 	}
 	c := &Cache[K, V]{typed: t, options: o, absent: o.Negative.Err()}
 	config := cache.Config{
-		Backend:      b,
-		Space:        t.space,
-		Report:       t.report,
-		Values:       values[K, V]{c},
-		Shape:        t.plan.Shape(t.codec),
-		Plan:         t.plan,
-		MaxBatch:     cmp.Or(o.MaxBatch, defaultMaxBatch),
-		MaxLoads:     cmp.Or(o.MaxLoads, defaultMaxLoads),
-		LoadTimeout:  cmp.Or(o.LoadTimeout, defaultLoadTimeout),
-		Policy:       o.TTL,
-		VariesPolicy: o.TTLFor != nil,
-		HasTagsFor:   o.TagsFor != nil,
-		Negative:     o.Negative,
-		ReplicaLag:   o.ReplicaLag,
+		Backend:     b,
+		Space:       t.space,
+		Report:      t.report,
+		Values:      values[K, V]{c},
+		Shape:       t.plan.Shape(t.codec),
+		Plan:        t.plan,
+		MaxBatch:    cmp.Or(o.MaxBatch, defaultMaxBatch),
+		MaxLoads:    cmp.Or(o.MaxLoads, defaultMaxLoads),
+		LoadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),
+		Policy:      o.TTL,
+		HasTTLFor:   o.TTLFor != nil,
+		HasTagsFor:  o.TagsFor != nil,
+		Negative:    o.Negative,
+		ReplicaLag:  o.ReplicaLag,
 		Local: local.Config{
 			Size:     o.Local.Size,
 			MaxBytes: cmp.Or(o.Local.MaxBytes, defaultMaxBytes),
@@ -66,12 +66,10 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 	if o.BatchLoader != nil {
 		config.BatchLoader = batchLoader[K, V](o.BatchLoader)
 	}
-	if err = validate(&config, o.Local); err == nil {
-		c.core, err = cache.New(config)
-	}
-	if err != nil {
+	if err := validate(&config, o.Local); err != nil {
 		return nil, named("Cache", o.Name, err)
 	}
+	c.core = cache.New(config)
 	return c, nil
 }
 

@@ -16,7 +16,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
@@ -194,7 +193,6 @@ func TestAValueTooLargeToStoreIsStillReturned(t *testing.T) {
 
 func TestBadOptionsAndTypesAreErrorsThatNameTheField(t *testing.T) {
 	b, hour := backends.NewSite(t, "memory").Open(), ttl.For(time.Hour)
-	type deaf struct{ backend.Backend }
 	for want, o := range map[string]options{
 		"Name is required":         {TTL: hour},
 		"Namespace and Name":       {Name: strings.Repeat("n", 200), TTL: hour},
@@ -207,7 +205,7 @@ func TestBadOptionsAndTypesAreErrorsThatNameTheField(t *testing.T) {
 		"Local.Size is not":        {Name: "n", TTL: hour, Local: aside.LocalOptions{MaxAge: 1}},
 		"Local.MaxAge is required": {Name: "n", TTL: hour, Local: aside.LocalOptions{Size: 1}},
 	} {
-		says(t, errOf(aside.NewCache(deaf{b}, o)), want)
+		says(t, errOf(aside.NewCache(backends.Plain(b), o)), want)
 	}
 	type point struct{ X float64 }
 	type user struct {

@@ -208,7 +208,7 @@ type outside struct {
 }
 
 func outsideBubble(t *testing.T, b backend.Backend) backend.Backend {
-	o := outside{b, make(chan func()), make(chan struct{}), &sync.Mutex{}}
+	o := outside{backends.Plain(b), make(chan func()), make(chan struct{}), &sync.Mutex{}}
 	t.Cleanup(func() { close(o.calls) })
 	go func() {
 		for call := range o.calls {

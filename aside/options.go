@@ -122,7 +122,7 @@ func validate(c *cache.Config, tier LocalOptions) error {
 			return fmt.Errorf("the option %s is negative", option.name)
 		}
 	}
-	switch _, announces := c.Backend.(backend.Watcher); {
+	switch _, announces := backend.As[backend.Watcher](c.Backend); {
 	case tier.Size == 0 && tier != LocalOptions{}:
 		return errors.New("the option Local.MaxAge or Local.MaxBytes is set, but Local.Size is not")
 	case tier.Size > 0 && tier.MaxAge == 0 && !announces:

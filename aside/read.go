@@ -21,15 +21,15 @@ func (c *Cache[K, V]) readOne(ctx context.Context, key K, mode cache.Mode, load 
 	if err != nil {
 		return value, err
 	}
-	var kept cache.Answer
+	var kept cache.Outcome
 	if c.core.Local(ctx, &call, name, &kept) {
 		return c.open(&kept)
 	}
 	r := c.core.NewRead(call)
-	r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
-	c.core.Read(ctx, r)
-	value, err = c.open(&r.Items[0].Answer)
-	c.core.Release(r)
+	r.Wants = append(r.Wants, cache.Want{Query: c.query(key, string(name))})
+	r.Run(ctx)
+	value, err = c.open(&r.Wants[0].Outcome)
+	r.Release()
 	return value, err
 }
 
@@ -39,30 +39,30 @@ func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode,
 		return nil, err
 	}
 	found := make(map[K]V, len(wanted))
-	collect := func(key K, a *cache.Answer) {
-		if value, failure := c.open(a); failure == nil {
+	collect := func(key K, o *cache.Outcome) {
+		if value, failure := c.open(o); failure == nil {
 			found[key] = value
-		} else if !a.Absent {
+		} else if !o.Absent {
 			err = cmp.Or(err, failure)
 		}
 	}
 
 	buffer := make([]byte, 0, entry.MaxKey)
-	for start := 0; start < len(wanted); start += cache.MaxItems {
-		part, r := wanted[start:min(len(wanted), start+cache.MaxItems)], c.core.NewRead(call)
+	for start := 0; start < len(wanted); start += cache.MaxWants {
+		part, r := wanted[start:min(len(wanted), start+cache.MaxWants)], c.core.NewRead(call)
 		for _, key := range part {
 			name, failure := c.typed.namer.Append(buffer, key)
-			if kept := (cache.Answer{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
+			if kept := (cache.Outcome{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
 				collect(key, &kept)
 			} else {
-				r.Items = append(r.Items, cache.Item{Query: c.query(key, string(name))})
+				r.Wants = append(r.Wants, cache.Want{Query: c.query(key, string(name))})
 			}
 		}
-		c.core.Read(ctx, r)
-		for i := range r.Items {
-			collect(r.Items[i].Query.Key.(K), &r.Items[i].Answer)
+		r.Run(ctx)
+		for i := range r.Wants {
+			collect(r.Wants[i].Query.Key.(K), &r.Wants[i].Outcome)
 		}
-		c.core.Release(r)
+		r.Release()
 	}
 	return found, err
 }
@@ -76,24 +76,24 @@ func (c *Cache[K, V]) query(key K, name string) cache.Query {
 }
 
 // open returns the caller's own value.
-func (c *Cache[K, V]) open(a *cache.Answer) (value V, err error) {
+func (c *Cache[K, V]) open(o *cache.Outcome) (value V, err error) {
 	switch {
-	case a.Err != nil:
-		return value, a.Err
-	case a.Absent:
+	case o.Err != nil:
+		return value, o.Err
+	case o.Absent:
 		return value, c.absent
-	case a.Shared && !c.typed.plan.Flat():
+	case o.Shared && !c.typed.plan.Flat():
 		own, reused := c.scratch.Get().(*V)
 		if !reused {
 			own = new(V)
 		}
-		*own = *a.Value.(*V)
-		c.typed.plan.Detach(own, a.Value)
+		*own = *o.Value.(*V)
+		c.typed.plan.Detach(own, o.Value)
 		value, *own = *own, value
 		c.scratch.Put(own)
 		return value, nil
 	}
-	return *a.Value.(*V), nil
+	return *o.Value.(*V), nil
 }
 
 // values implements [cache.Values].

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/cache"
 	"github.com/bestby-go/bestby/internal/store"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -31,6 +32,8 @@ type Store[K comparable, V any] struct {
 	options StoreOptions[K, V]
 	core    store.Store
 	closed  atomic.Bool
+
+	releaseBreaker func()
 }
 
 // NewStore checks the options and the types K and V. It does no I/O.
@@ -44,7 +47,8 @@ func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*St
 	if err != nil {
 		return nil, named("Store", o.Name, err)
 	}
-	return &Store[K, V]{typed: t, options: o, core: store.Open(b, t.space, t.report)}, nil
+	breaker, release := cache.ShareBreaker(b)
+	return &Store[K, V]{typed: t, options: o, core: store.Open(b, breaker, t.space, t.report), releaseBreaker: release}, nil
 }
 
 func (s *Store[K, V]) keyOf(key K) (store.Key, error) { return s.keyWith(key, s.decode) }
@@ -296,6 +300,7 @@ func (s *Store[K, V]) Stats() Stats { return statsOf(s.report, 0) }
 func (s *Store[K, V]) Close(context.Context) error {
 	if !s.closed.Swap(true) {
 		s.core.Close()
+		s.releaseBreaker()
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ type Backend interface {
 	Timeout() time.Duration
 
 	// Shared returns the same map on every call. The caches on one backend
-	// find each other in it; the backend itself never looks inside.
+	// find each other in it. The backend itself uses it only through [Expose].
 	Shared() *sync.Map
 }
 

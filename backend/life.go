@@ -11,3 +11,9 @@ type Mortal interface {
 	// without I/O.
 	Life(key string) uint64
 }
+
+// Warm is a [Mortal] backend whose user may prefer a warm cache to a fresh one.
+type Warm interface {
+	// KeepsWarm reports whether a Cache should serve the entries of an earlier life.
+	KeepsWarm() bool
+}

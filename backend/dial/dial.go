@@ -78,7 +78,9 @@ func openRedis(e *endpoint.Endpoint) (Backend, error) {
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	return &redisBackend{Backend: b, client: client, redact: e.Redact}, nil
+	owner := &redisBackend{Backend: b, client: client, redact: e.Redact}
+	backend.Expose(owner) // in place of the driver, whose errors are not redacted
+	return owner, nil
 }
 
 func (b *redisBackend) Get(ctx context.Context, keys []string, results []backend.Result) {

@@ -21,7 +21,7 @@ import (
 
 const writeLanes = 8
 
-// Backend implements [backend.Backend], [backend.Watcher] and [backend.Mortal].
+// Backend implements [backend.Backend], [backend.Watcher], [backend.Mortal] and [backend.Warm].
 type Backend struct {
 	*mux
 	settings      settings
@@ -43,6 +43,7 @@ var (
 	_ backend.Backend = (*Backend)(nil)
 	_ backend.Watcher = (*Backend)(nil)
 	_ backend.Mortal  = (*Backend)(nil)
+	_ backend.Warm    = (*Backend)(nil)
 )
 
 // Option configures a [Backend].
@@ -100,6 +101,7 @@ func New(client redis.UniversalClient, options ...Option) (*Backend, error) {
 	default:
 		return nil, fmt.Errorf("goredis: the client is %T, and must be a *redis.Client or a *redis.ClusterClient", client)
 	}
+	backend.Expose(b)
 	return b, nil
 }
 
@@ -115,7 +117,7 @@ func (b *Backend) addShard(name string, server coalesce.Server, poolSize int) *c
 // Life implements [backend.Mortal]. A life is a hash of the primary's master_replid.
 func (b *Backend) Life(key string) uint64 { return b.topology.life(key) }
 
-// KeepsWarm reports whether [WithWarmFailover] was given.
+// KeepsWarm implements [backend.Warm]. It reports whether [WithWarmFailover] was given.
 func (b *Backend) KeepsWarm() bool { return b.settings.keepWarm }
 
 // Close fails the requests that are waiting, and stops the backend's goroutines.

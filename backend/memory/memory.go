@@ -59,7 +59,9 @@ func New(options ...Option) (*Backend, error) {
 	if s.maxBytes <= 0 {
 		return nil, fmt.Errorf("memory: WithMaxBytes: %d is not positive", s.maxBytes)
 	}
-	return &Backend{items: table{maxBytes: s.maxBytes, byKey: map[string]*item{}}, watches: map[*watch]struct{}{}}, nil
+	b := &Backend{items: table{maxBytes: s.maxBytes, byKey: map[string]*item{}}, watches: map[*watch]struct{}{}}
+	backend.Expose(b)
+	return b, nil
 }
 
 // SetError simulates an outage: every call fails with err, until SetError(nil).

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/report"
 	"github.com/bestby-go/bestby/internal/task"
 )
@@ -42,28 +43,28 @@ type audit struct {
 
 // A sample is one entry, as it was cached.
 type sample struct {
-	query  Query
-	token  uint64
-	answer Answer
+	query   Query
+	token   uint64
+	outcome Outcome
 }
 
 // Audit is aside.Cache.Audit.
 func (c *Cache) Audit(ctx context.Context, config AuditConfig) error {
-	if c.auditing.Swap(true) {
+	if c.sampler.inUse.Swap(true) {
 		return errAuditRuns
 	}
-	defer c.auditing.Store(false)
+	defer c.sampler.inUse.Store(false)
 	running, stop := context.WithCancel(ctx)
-	defer context.AfterFunc(c.Lifetime(), stop)()
+	defer context.AfterFunc(c.untilClosed(), stop)()
 	var confirming sync.WaitGroup
 	defer confirming.Wait()
 	defer stop()
 
 	a := &audit{cache: c, config: config}
 	for {
-		query, ok := c.nextHit(running)
+		query, ok := c.sampler.nextHit(running)
 		if !ok {
-			return c.Usable(ctx)
+			return c.usable(ctx)
 		}
 		next := time.Now().Add(config.Every)
 		if s := a.suspect(running, query); s != nil {
@@ -73,11 +74,19 @@ func (c *Cache) Audit(ctx context.Context, config AuditConfig) error {
 	}
 }
 
+// A sampler passes hits from readers to the audit.
+type sampler struct {
+	inUse  atomic.Bool                // an audit is running
+	wanted atomic.Pointer[chan Query] // set while that waits for a hit
+}
+
+func (s *sampler) waits() bool { return s.wanted.Load() != nil }
+
 // nextHit waits for a reader to hand over a key that hit.
-func (c *Cache) nextHit(ctx context.Context) (q Query, ok bool) {
+func (s *sampler) nextHit(ctx context.Context) (q Query, ok bool) {
 	wanted := make(chan Query, 1)
-	c.sampling.Store(&wanted)
-	defer c.sampling.Store(nil)
+	s.wanted.Store(&wanted)
+	defer s.wanted.Store(nil)
 	select {
 	case q = <-wanted:
 	case <-ctx.Done():
@@ -85,17 +94,17 @@ func (c *Cache) nextHit(ctx context.Context) (q Query, ok bool) {
 	return q, ctx.Err() == nil
 }
 
-// offerSample gives a waiting audit one of r's hits.
-func (c *Cache) offerSample(r *Read) {
-	wanted := c.sampling.Load()
+// offer gives a waiting audit one of r's hits.
+func (s *sampler) offer(r *Read) {
+	wanted := s.wanted.Load()
 	if wanted == nil {
 		return
 	}
-	// From a random place, or a batch would always give its first key.
-	start := int(entry.NewToken() >> 1 % uint64(max(1, len(r.Items))))
-	for i := range r.Items {
-		if it := &r.Items[(start+i)%len(r.Items)]; it.seen.state.Fresh() && c.sampling.CompareAndSwap(wanted, nil) {
-			*wanted <- it.Query
+	// Start at a random place, or a batch would always give its first key.
+	start := rand.N(max(1, len(r.Wants)))
+	for i := range r.Wants {
+		if w := &r.Wants[(start+i)%len(r.Wants)]; w.seen.state.Fresh() && s.wanted.CompareAndSwap(wanted, nil) {
+			*wanted <- w.Query
 			return
 		}
 	}
@@ -115,7 +124,7 @@ func (a *audit) suspect(ctx context.Context, q Query) *sample {
 		return nil
 	}
 	a.cache.report.Count(report.Audit, 1)
-	if a.differences(&s.answer, &loaded, a.config.Ignore) == nil {
+	if a.differences(&s.outcome, &loaded, a.config.Ignore) == nil {
 		return nil
 	}
 	a.suspects.Store(q.Name, nil)
@@ -130,7 +139,7 @@ func (a *audit) confirm(ctx context.Context, s *sample) {
 		return
 	}
 	ignore := slices.Clone(a.config.Ignore)
-	var loads [confirmLoads]Answer
+	var loads [confirmLoads]Outcome
 	for i := range loads {
 		var ok bool
 		if loads[i], ok = a.load(ctx, s.query); !ok {
@@ -138,7 +147,7 @@ func (a *audit) confirm(ctx context.Context, s *sample) {
 		}
 		ignore = append(ignore, a.differences(&loads[0], &loads[i], ignore)...)
 	}
-	fields := a.differences(&s.answer, &loads[0], ignore)
+	fields := a.differences(&s.outcome, &loads[0], ignore)
 	if fields == nil || !a.stillCached(ctx, s) {
 		return
 	}
@@ -156,10 +165,11 @@ func (a *audit) confirm(ctx context.Context, s *sample) {
 
 // cached returns nil unless q is a hit.
 func (a *audit) cached(ctx context.Context, q Query) *sample {
-	it := &Item{Query: q}
-	a.cache.observe(ctx, &keyspace.Batch{}, []*Item{it})
-	s := &sample{query: q, token: it.seen.cell.Token, answer: answerFrom(&it.seen.cell.Entry)}
-	if !it.seen.state.Fresh() || it.seen.cell.Kind == entry.Lease || !a.cache.decode(&s.answer) {
+	w := &Want{Query: q}
+	a.cache.lookUp(ctx, []*Want{w})
+	s := &sample{query: q, token: w.seen.cell.Token}
+	s.outcome.answerWith(&w.seen)
+	if !w.seen.state.Fresh() || w.seen.cell.Kind == entry.Lease || !a.cache.decode(&s.outcome) {
 		return nil
 	}
 	return s
@@ -171,14 +181,16 @@ func (a *audit) stillCached(ctx context.Context, s *sample) bool {
 }
 
 // load asks the database, past this Cache and those that its loader reads.
-func (a *audit) load(ctx context.Context, q Query) (loaded Answer, ok bool) {
-	r := &Read{Items: []Item{{Query: q}}, call: Call{mode: Load, direct: true, afresh: true}}
-	a.cache.resolve(ctx, r, a.cache.lookup(ctx, r, []*Item{&r.Items[0]}))
-	loaded = r.Items[0].Answer
+func (a *audit) load(ctx context.Context, q Query) (loaded Outcome, ok bool) {
+	r := a.cache.NewRead(Call{mode: Load, direct: true, directInside: true})
+	defer r.Release()
+	w := &Want{Query: q}
+	r.answerMisses(ctx, r.answerHits(ctx, []*Want{w}))
+	loaded = w.Outcome
 	return loaded, a.cache.decode(&loaded) && !loaded.private
 }
 
-func (a *audit) differences(x, y *Answer, ignore []string) []string {
+func (a *audit) differences(x, y *Outcome, ignore []string) []string {
 	switch {
 	case !x.Absent && !y.Absent:
 		return a.cache.config.Plan.Differences(x.Value, y.Value, ignore)

@@ -3,25 +3,113 @@ package cache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/bestby-go/bestby/internal/entry"
 )
 
+// This file is for loaders that read a Cache. A scope collects what such a loader reads.
+// Its result is stored with that basis, and hits only while all of the basis is valid.
+
 const maxDependencies = 1000
 
-// A basis is the entries that a loader has read, and all that those were built from.
-// The loader's result is stored with it, and hits only while all of it holds.
-type basis struct {
-	mu           sync.Mutex
+// ErrCycle is aside.ErrCycle.
+var ErrCycle = errors.New("bestby: a loader reads the key that it is loading")
+
+// A scope is a loader's context. A read that finds one in its own context is nested.
+type scope struct {
+	context.Context
+	load  *load
+	ended atomic.Bool // the loader has returned; a context can outlive that
+
+	mu   sync.Mutex
+	read readSet
+}
+
+type (
+	scopeKey     struct{}
+	untrackedKey struct{}
+)
+
+func (s *scope) enter(ctx context.Context, l *load) context.Context {
+	s.Context, s.load = ctx, l
+	return s
+}
+
+// Value implements [context.Context].
+func (s *scope) Value(key any) any {
+	if key == (scopeKey{}) {
+		return s
+	}
+	return s.Context.Value(key)
+}
+
+// outer returns the scope of the loader that started s's load, or nil.
+func (s *scope) outer() *scope { return s.load.call.scope }
+
+// scopeOf returns the innermost scope of ctx that has not ended, or nil.
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
+	for s != nil && s.ended.Load() {
+		s = s.outer()
+	}
+	return s
+}
+
+// Untracked is aside.Untracked. It applies to the current loader, and not to those
+// that its reads call.
+func Untracked(ctx context.Context) context.Context {
+	return context.WithValue(ctx, untrackedKey{}, scopeOf(ctx))
+}
+
+// loadsKeysOf reports whether s is under way, for the same entries as c has.
+func (s *scope) loadsKeysOf(c *Cache) bool {
+	own := s.load.cache
+	return own.config.Space == c.config.Space && own.commons == c.commons && !s.ended.Load()
+}
+
+// isLoading reports whether s, or a scope around it, is loading a key. S may be nil.
+func (s *scope) isLoading(c *Cache, name string) bool {
+	for ; s != nil; s = s.outer() {
+		if s.loadsKeysOf(c) && slices.ContainsFunc(s.load.flights, func(f *flight) bool { return f.query.Name == name }) {
+			return true
+		}
+	}
+	return false
+}
+
+// isRepeatedBy reports whether r asks for all the keys of s, or of a scope around it.
+// A batch loader that reads only some of its keys is no cycle: the sets get smaller.
+func (s *scope) isRepeatedBy(r *Read) bool {
+	for ; s != nil; s = s.outer() {
+		if len(s.load.flights) > len(r.Wants) || !s.loadsKeysOf(r.cache) {
+			continue
+		}
+		asked := make(map[string]bool, len(r.Wants))
+		for i := range r.Wants {
+			asked[r.Wants[i].Query.Name] = true
+		}
+		if !slices.ContainsFunc(s.load.flights, func(f *flight) bool { return !asked[f.query.Name] }) {
+			return true
+		}
+	}
+	return false
+}
+
+// A readSet is the entries that a loader has read so far, and all that those were built from.
+type readSet struct {
+	any          bool
 	dependencies map[dependencyID]uint64 // their content
 	stamps       map[string]uint64
-	until        entry.Millis // the first deadline among entries on other backends, or 0
-	expires      entry.Millis // the same among those on this backend
-	uncached     bool         // an answer was not on the backend, so nothing could vouch for it
+	until        entry.Millis // the first deadline among them, or 0
+	foreignUntil entry.Millis // the same among entries on other backends, which cannot be dependencies
+	uncached     bool         // an answer had no entry, so nothing could show that it has changed
 	stale        bool
 }
 
@@ -30,32 +118,23 @@ type dependencyID struct {
 	shape uint32
 }
 
-type untrackedKey struct{}
-
-// Untracked is aside.Untracked. It holds for the current loader, and not for those
-// that its reads call.
-func Untracked(ctx context.Context) context.Context {
-	return context.WithValue(ctx, untrackedKey{}, scopeOf(ctx))
-}
-
-// track makes an answer of c part of the basis of the loader around the call, if any.
-func (c *Cache) track(ctx context.Context, call *Call, name string, a *Answer) {
-	s := call.scope
+// track notes that the loader of s has read an outcome from c. S may be nil.
+func (s *scope) track(ctx context.Context, c *Cache, name string, o *Outcome) {
 	if s == nil || ctx.Value(untrackedKey{}) == s {
 		return
 	}
-	b := &s.basis
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stale = b.stale || a.Stale
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	set := &s.read
+	set.any, set.stale = true, set.stale || o.Stale
 	switch {
-	case a.source == nil || a.Stale || a.Err != nil:
-		b.uncached = true
-	case !s.cache.sharesBackend(c):
-		b.until = earliest(b.until, a.source.Deadline, a.basisUntil)
+	case o.entry == nil || o.Stale || o.Err != nil:
+		set.uncached = true
+	case s.load.cache.commons != c.commons:
+		set.foreignUntil = earliest(set.foreignUntil, o.entry.Deadline, o.basisUntil)
 	default:
-		b.expires = earliest(b.expires, a.source.Deadline, a.basisUntil)
-		b.add(name, a.source)
+		set.until = earliest(set.until, o.entry.Deadline, o.basisUntil)
+		set.add(name, o.entry)
 	}
 }
 
@@ -68,21 +147,22 @@ func earliest(times ...entry.Millis) entry.Millis {
 	return first
 }
 
-func (b *basis) add(key string, e *entry.Entry) {
-	if b.dependencies == nil {
-		b.dependencies, b.stamps = map[dependencyID]uint64{}, map[string]uint64{}
+// add copies e's own basis too, so that one read can check every depth.
+func (set *readSet) add(key string, e *entry.Entry) {
+	if set.dependencies == nil {
+		set.dependencies, set.stamps = map[dependencyID]uint64{}, map[string]uint64{}
 	}
-	if len(b.dependencies) > maxDependencies {
+	if len(set.dependencies) > maxDependencies {
 		return
 	}
-	agree := record(b.dependencies, dependencyID{key, e.Shape}, e.Content())
+	agree := record(set.dependencies, dependencyID{key, e.Shape}, e.Content())
 	for _, d := range e.Dependencies {
-		agree = record(b.dependencies, dependencyID{d.Key, d.Shape}, d.Content) && agree
+		agree = record(set.dependencies, dependencyID{d.Key, d.Shape}, d.Content) && agree
 	}
 	for _, stamp := range e.Stamps {
-		agree = record(b.stamps, stamp.Tag, stamp.Version) && agree
+		agree = record(set.stamps, stamp.Tag, stamp.Version) && agree
 	}
-	b.uncached = b.uncached || !agree // something changed between two of the loader's reads
+	set.uncached = set.uncached || !agree // something changed between two of the loader's reads
 }
 
 // record reports whether value agrees with what m had for key.
@@ -92,41 +172,98 @@ func record[K comparable](m map[K]uint64, key K, value uint64) bool {
 	return !had || earlier == value
 }
 
-// applyBasis gives the results of a load what its loader has read.
-func (c *Cache) applyBasis(j *job, b *basis, results []loaded) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.dependencies == nil && !b.uncached && b.until == 0 {
-		return
+// A basis is what the outcomes of a load were built from.
+type basis struct {
+	exists         bool // the loader has read a Cache
+	dependencies   []entry.Dependency
+	stamps         []entry.Stamp
+	until          entry.Millis
+	latestDeadline entry.Millis // that an entry with this basis may have
+	unstorable     bool
+	stale          bool
+}
+
+// takeBasis returns what l's loader has read.
+func (l *load) takeBasis() basis {
+	l.scope.mu.Lock()
+	defer l.scope.mu.Unlock()
+	set := &l.scope.read
+	b := basis{exists: set.any, until: set.until, latestDeadline: earliest(set.foreignUntil), unstorable: set.uncached, stale: set.stale}
+	if !b.exists {
+		return b
 	}
-	if len(results) > 1 || c.loaderIsBatch(j) {
-		// Each key of a batch depends on all its reads. Aim at half the limit.
-		c.nestedBatch.Store(int64(max(1, len(results)*maxDependencies/2/max(1, len(b.dependencies)))))
+	if len(l.flights) > 1 || l.usesBatchLoader() {
+		l.cache.batching.learn(len(l.flights), len(set.dependencies))
 	}
-	tooMany := len(b.dependencies) > maxDependencies
-	if tooMany {
-		c.report.Warn("a value is returned uncached", fmt.Errorf("its loader read more than %d entries", maxDependencies))
+	if len(set.dependencies) > maxDependencies {
+		b.unstorable = true
+		l.cache.report.Warn("a value is returned uncached", fmt.Errorf("its loader read more than %d entries", maxDependencies))
 	}
 
-	// In order, so that a refresh which changes nothing has the same content.
-	var dependencies []entry.Dependency
-	for id, content := range b.dependencies {
-		dependencies = append(dependencies, entry.Dependency{Key: id.key, Shape: id.shape, Content: content})
+	// They are sorted, so that a refresh which changes nothing has the same content.
+	for id, content := range set.dependencies {
+		b.dependencies = append(b.dependencies, entry.Dependency{Key: id.key, Shape: id.shape, Content: content})
 	}
-	slices.SortFunc(dependencies, func(a, b entry.Dependency) int {
-		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Shape, b.Shape))
+	slices.SortFunc(b.dependencies, func(x, y entry.Dependency) int {
+		return cmp.Or(cmp.Compare(x.Key, y.Key), cmp.Compare(x.Shape, y.Shape))
 	})
-	var stamps []entry.Stamp
-	for _, tag := range slices.Sorted(maps.Keys(b.stamps)) {
-		stamps = append(stamps, entry.Stamp{Tag: tag, Version: b.stamps[tag]})
+	for _, tag := range slices.Sorted(maps.Keys(set.stamps)) {
+		b.stamps = append(b.stamps, entry.Stamp{Tag: tag, Version: set.stamps[tag]})
 	}
-	for i := range results {
-		l := &results[i]
-		l.derived, l.dependencies, l.until = true, dependencies, b.until
-		l.answer.Stale, l.answer.basisUntil = b.stale, b.expires
-		l.stamps = append(l.stamps, stamps...)
-		if b.uncached || tooMany {
-			l.forgo()
+	return b
+}
+
+// applyTo gives b to an outcome, and to its draft.
+func (b *basis) applyTo(o *Outcome) {
+	if !b.exists {
+		return
+	}
+	o.derived, o.Stale, o.basisUntil = true, b.stale, b.until
+	if b.unstorable {
+		o.draft = nil
+	}
+	if o.draft != nil {
+		o.draft.Stamps, o.draft.Dependencies = append(o.draft.Stamps, b.stamps...), b.dependencies
+	}
+}
+
+// laterTags returns the tags that only the load of v's entry showed: those of TagsFor,
+// and those of the entries that it read. Their stamps follow those of the key's own tags.
+func (v *view) laterTags(q Query) (tags []string) {
+	for _, stamp := range v.cell.Stamps[min(len(v.cell.Stamps), len(q.Tags)):] {
+		tags = append(tags, stamp.Tag)
+	}
+	return tags
+}
+
+// basisKeys returns the keys in the basis of w's entry, and the Caches of its dependencies.
+func (w *Want) basisKeys() (names []string, spaces []entry.Space) {
+	names = w.seen.laterTags(w.Query)
+	for _, d := range w.seen.cell.Dependencies {
+		names = append(names, d.Key)
+		if space := entry.SpaceOf(d.Key); spaces == nil || spaces[len(spaces)-1] != space {
+			spaces = append(spaces, space) // the dependencies are sorted
+		}
+	}
+	return names, spaces
+}
+
+// readBases reads all that the entries of wants were built from.
+func (l *lookup) readBases(ctx context.Context, wants []*Want) {
+	c := l.cache
+	var all []string
+	for _, w := range wants {
+		names, spaces := w.basisKeys()
+		if w.seen.state = c.gate(w.Query.Name, names); w.seen.state.Storable() {
+			c.markers.follow(spaces)
+			all = append(all, names...)
+		}
+	}
+	markersKnown, at := l.read(ctx, &l.bases, all), time.Now()
+	for _, w := range wants {
+		w.seen.at = at
+		if !markersKnown && w.seen.state.Storable() {
+			w.seen.state = entry.Down
 		}
 	}
 }

@@ -1,8 +1,17 @@
 // Package cache is the protocol of aside.Cache, for keys and values of any type.
-// Start with read.go. docs/architecture.md defines the words.
+// docs/architecture.md defines its words.
+//
+// Three files tell the story of a read:
+//
+//   - read.go looks the keys up, judges what it finds, and answers the caller.
+//   - flight.go lets the callers that missed share one answer for each key.
+//   - load.go gets that answer: slot, lease, loader, fill.
+//
+// Each other file is one feature, which a reader of those three can skip.
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +22,10 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/flight"
 	"github.com/bestby-go/bestby/internal/invalidate"
 	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/local"
 	"github.com/bestby-go/bestby/internal/report"
-	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 	"github.com/bestby-go/bestby/negative"
 	"github.com/bestby-go/bestby/ttl"
@@ -28,8 +35,8 @@ const (
 	// closeWait bounds Close when its context has no deadline.
 	closeWait = 5 * time.Second
 
-	// closeGrace is how long Close waits for a loader to heed its context.
-	closeGrace = 250 * time.Millisecond
+	// loaderExitWait is how long Close waits for a loader to heed its context.
+	loaderExitWait = 250 * time.Millisecond
 )
 
 // Values is what needs the Cache's types. A key is a K, and a value a *V.
@@ -43,6 +50,17 @@ type Values interface {
 
 	// TagsFor returns the server keys of the tags that a value shows.
 	TagsFor(key, value any) []string
+}
+
+// Loader is a user's function, for distinct keys.
+type Loader interface {
+	Load(ctx context.Context, keys []any) (Rows, error)
+}
+
+// Rows is what a Loader found.
+type Rows struct {
+	Values  []any // for each key a *V, or nil if it is absent
+	Unasked int   // rows that it returned under other keys
 }
 
 // Config is the validated options of an aside.Cache.
@@ -59,12 +77,20 @@ type Config struct {
 	MaxBatch, MaxLoads  int
 	LoadTimeout         time.Duration
 
-	Policy       ttl.Policy
-	VariesPolicy bool // it has TTLFor
-	HasTagsFor   bool
-	Negative     negative.Policy
-	ReplicaLag   time.Duration
-	Local        local.Config
+	Policy     ttl.Policy
+	HasTTLFor  bool
+	HasTagsFor bool
+	Negative   negative.Policy
+	ReplicaLag time.Duration
+	Local      local.Config
+}
+
+// ValidPolicy reports a policy that a Cache cannot have.
+func ValidPolicy(p ttl.Policy) error {
+	if err := p.Validate(); err != nil || p.Idle() == 0 {
+		return err
+	}
+	return errors.New("a sliding lifetime would keep a busy key old; it is for a Store")
 }
 
 // Cache is safe for concurrent use.
@@ -72,76 +98,60 @@ type Cache struct {
 	config        Config
 	report        *report.Reporter
 	keyspace      *keyspace.Keyspace
-	local         *local.Tier
-	memo          *local.Memo // or nil
 	invalidations *invalidate.Client
-	flights       *flight.Table[work, result]
+	flights       flightTable
+	reads         sync.Pool // of *Read
 
-	markers   markers
-	missScore missScore
+	// The state of the features.
+	batching batching // batch.go
+	markers  markers  // clear.go
+	copies   copies   // copies.go
+	memo     memo     // memo.go
+	guess    guess    // guess.go
+	loadTime loadTime // refresh.go
+	sampler  sampler  // audit.go
 
-	auditing atomic.Bool
-	sampling atomic.Pointer[chan Query] // set while an audit waits for a hit
-
-	siblings        *siblings
-	releaseSiblings func() (last bool)
-
-	closed   atomic.Bool
-	bypass   atomic.Bool
-	tasks    *task.Group // goroutines that run only this library's code
-	loaders  *task.Group // those that call a loader, which may hang
-	reads    sync.Pool
-	loadTime atomic.Int64 // follows the slowest recent loads
-
-	// nestedBatch bounds batches once a batch loader has read a Cache; until then it is 0.
-	nestedBatch atomic.Int64
+	commons *commons
+	closed  atomic.Bool
+	bypass  atomic.Bool
+	tasks   *task.Group // goroutines that run only this library's code
+	loaders *task.Group // those that call a loader, which may hang
 }
 
 // New returns a Cache. It waits for no I/O.
-func New(config Config) (*Cache, error) {
-	config.Local.Topics = []string{config.Space.Topic(), config.Space.TagTopic()}
-	config.Local.Lost = func(err error) {
-		config.Report.Warn("invalidations cannot be heard, so the local tier is bypassed", err)
-	}
-	tier, err := local.Open(config.Backend, config.Local)
-	if err != nil {
-		return nil, err
-	}
-	space := keyspace.Open(config.Backend, config.Space, config.Report, keyspace.Caching)
+func New(config Config) *Cache {
 	c := &Cache{
-		config:   config,
-		report:   config.Report,
-		keyspace: space,
-		local:    tier,
-		flights:  flight.NewTable[work, result](config.MaxLoads),
-		tasks:    task.NewGroup(),
-		loaders:  task.NewGroup(),
+		config:  config,
+		report:  config.Report,
+		commons: commonsOf(config.Backend),
+		tasks:   task.NewGroup(),
+		loaders: task.NewGroup(),
 	}
-	c.markers.init(config.Space.Marker())
-	c.siblings, c.releaseSiblings = shared.Acquire(config.Backend.Shared(), newSiblings)
-	c.siblings.add(c)
-	if config.Plan.Copyable() && !tier.Enabled() { // a tier keeps its own, within its own bounds
-		c.memo = local.OpenMemo(config.Backend.Shared())
-	}
-	c.invalidations = invalidate.Open(space, invalidate.Config{Lag: config.ReplicaLag, Forget: tier.Forget, Clear: c.clearSoon})
-	return c, nil
+	c.flights.init(config.MaxLoads)
+	c.commons.add(c, func(breaker *keyspace.Breaker, parts *cacheParts) {
+		c.keyspace = keyspace.New(config.Backend, breaker, config.Space, config.Report, keyspace.Caching)
+		c.invalidations = parts.hub.NewClient(c.keyspace, config.ReplicaLag)
+		c.markers.init(c, parts.fence)
+		c.copies.init(c, parts.fence)
+		c.memo.init(c, parts.memos)
+	})
+	return c
 }
 
 // SetBypass is aside.Cache.SetBypass.
 func (c *Cache) SetBypass(on bool) { c.bypass.Store(on) }
 
-func (c *Cache) sharesBackend(other *Cache) bool {
-	return c.config.Backend.Shared() == other.config.Backend.Shared()
-}
-
 // Invalidations returns what deletes this Cache's keys and tags.
 func (c *Cache) Invalidations() *invalidate.Client { return c.invalidations }
 
-// Lifetime is a context that ends when the Cache closes.
-func (c *Cache) Lifetime() context.Context { return c.loaders.Context() }
+// Clear is aside.Cache.Clear.
+func (c *Cache) Clear(ctx context.Context) error { return c.markers.clear(ctx) }
 
-// Usable returns the reason, if any, why a read cannot go on.
-func (c *Cache) Usable(ctx context.Context) error {
+// untilClosed is a context that ends when the Cache closes.
+func (c *Cache) untilClosed() context.Context { return c.loaders.Context() }
+
+// usable returns the reason, if any, why a read cannot go on.
+func (c *Cache) usable(ctx context.Context) error {
 	if c.closed.Load() {
 		return keyspace.ErrClosed
 	}
@@ -153,7 +163,7 @@ func (c *Cache) Flush(ctx context.Context) error {
 	if err := c.invalidations.Flush(ctx); err != nil {
 		return err
 	}
-	return c.awaitMarker(ctx)
+	return c.markers.flush(ctx)
 }
 
 // Close cancels loads, delivers what is owed, and stops all goroutines.
@@ -161,25 +171,25 @@ func (c *Cache) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
 		return nil
 	}
-	c.flights.Close()
+	c.flights.cancelLoads()
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, closeWait)
 		defer cancel()
 	}
-	err := c.awaitMarker(ctx)
-	if err != nil && !errors.Is(err, invalidate.ErrLost) {
-		err = fmt.Errorf("%w: %w", invalidate.ErrLost, err)
+	errClear := c.markers.flush(ctx)
+	if errClear != nil && !errors.Is(errClear, invalidate.ErrLost) {
+		errClear = fmt.Errorf("%w: %w", invalidate.ErrLost, errClear)
 	}
-	err = errors.Join(err, c.invalidations.Close(ctx))
-	c.loaders.StopWithin(closeGrace)
+	errOwed := c.invalidations.Close(ctx)
+
+	c.loaders.StopWithin(loaderExitWait)
 	c.tasks.Stop()
-	c.local.Close()
-	if c.memo != nil {
-		c.memo.Close()
+	c.checkFlightsEnd()
+	c.copies.close()
+	c.memo.close()
+	if wasLast := c.commons.remove(c); wasLast {
+		errOwed = nil // nothing is owed any more: it has landed, or is lost
 	}
-	c.keyspace.Close()
-	c.siblings.remove(c)
-	c.releaseSiblings()
-	return err
+	return errors.Join(errClear, cmp.Or(c.invalidations.TakeLoss(), errOwed))
 }

@@ -6,109 +6,165 @@ import (
 	"slices"
 
 	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/keyspace"
 	"github.com/bestby-go/bestby/internal/local"
+	"github.com/bestby-go/bestby/internal/report"
 )
 
-type ticket = local.Ticket
+// copies connects reads to the local tier. Its methods do nothing if there is no tier.
+type copies struct {
+	cache *Cache
+	fence *local.Fence
+	tier  *local.Tier // or nil
+}
 
-// decodeSeen gives an item's view its value, and reports whether the payload fits V.
-func (c *Cache) decodeSeen(it *Item) bool {
-	v, name := &it.seen, it.Query.Name
-	known := false
-	if v.decoded == nil && c.memo != nil {
-		v.decoded, known = c.memo.Get(name, &v.cell.Entry)
-		v.shared = v.decoded != nil
+func (p *copies) init(c *Cache, fence *local.Fence) {
+	p.cache, p.fence = c, fence
+	config := c.config.Local
+	if config.Size == 0 {
+		return
 	}
-	if v.decoded != nil {
-		return true
+	config.Topics = []string{c.config.Space.Topic(), c.config.Space.TagTopic()}
+	config.Lost = func(err error) {
+		c.report.Warn("invalidations cannot be heard, so the local tier is bypassed", err)
 	}
-	value, err := c.config.Values.Decode(v.cell.Payload)
-	if err != nil {
+	p.tier = local.Open(c.config.Backend, fence, config)
+}
+
+func (p *copies) close() {
+	if p.tier != nil {
+		p.tier.Close()
+	}
+}
+
+// serves reports whether a call may be answered from the tier. One inside a loader may
+// not: the tier can lag a little, and the loader's result is stored for a whole lifetime.
+func (p *copies) serves(call *Call) bool {
+	return p.tier != nil && call.scope == nil && !call.direct && !p.cache.bypass.Load()
+}
+
+// Local answers a key from the local tier, if it can.
+func (c *Cache) Local(ctx context.Context, call *Call, name []byte, o *Outcome) bool {
+	p := &c.copies
+	if !p.serves(call) {
 		return false
 	}
-	v.decoded = value
-	if c.memo != nil && (known || c.memo.Wants()) {
-		c.memo.Put(name, &v.cell.Entry, value, c.config.Plan.Size(value))
-		v.shared = true
+	if c.sampler.waits() && !c.keyspace.SkipsReads(string(name)) {
+		return false // the audit needs a hit on the backend
 	}
+	now := p.fence.Now()
+	kept := p.tier.Get(name, now)
+	if kept != nil && c.markers.due(now) {
+		share, cancel := withLimit(ctx, c.backendShare(ctx))
+		defer cancel()
+		if !c.markers.read(share, &keyspace.Batch{}) {
+			return false
+		}
+		kept = p.tier.Get(name, p.fence.Now())
+	}
+	if kept == nil {
+		return false
+	}
+	p.answer(o, kept)
+	c.report.Count(report.LocalHit, 1)
+	c.countOutcome(ctx, o)
 	return true
 }
 
-// updateLocal makes the local tier agree with the backend: it keeps only what is
-// there. If the backend and the database are both down, it has the last good value.
-func (c *Cache) updateLocal(ctx context.Context, r *Read, it *Item, ticket ticket) {
-	a := &it.Answer
+func (p *copies) answer(o *Outcome, kept *local.Copy) {
+	o.Value, o.Shared = kept.Value.Decoded, kept.Value.Decoded != nil
+	o.Absent, o.payload = kept.Value.Absent, kept.Value.Payload
+	p.cache.decode(o)
+}
+
+func (p *copies) ticket() (ticket local.Ticket) {
+	if p.tier != nil {
+		ticket = p.tier.Ticket()
+	}
+	return ticket
+}
+
+// update makes the tier agree with w's outcome: it keeps only what the backend has.
+// If the backend and the database are both down, it answers w with the last good value.
+func (p *copies) update(ctx context.Context, r *Read, w *Want, ticket local.Ticket) {
+	if p.tier == nil || r.call.direct {
+		return
+	}
+	o := &w.Outcome
 	switch {
-	case a.down && a.Err != nil && ctx.Err() == nil:
-		if kept := c.lastGood(r, it); kept != nil {
-			c.warnOfStale(a.Err)
-			c.local.Pause(kept, failurePause)
-			c.answerStale(it, kept)
+	case o.down && o.Err != nil && ctx.Err() == nil:
+		if kept := p.lastGood(r, w); kept != nil {
+			p.cache.warnOfStale(o.Err)
+			p.tier.Pause(kept, failurePause)
+			p.answerStale(w, kept)
 		}
-	case a.down || it.seen.state == entry.Down || ctx.Err() != nil && a.Err != nil:
+	case o.down || w.seen.state == entry.Down || ctx.Err() != nil && o.Err != nil:
 		// Nothing new is known of the entry.
-	case a.source == nil || a.Err != nil:
-		c.local.Remove(it.Query.Name)
-	case it.joined && len(it.Query.Tags) > 0:
+	case o.entry == nil || o.Err != nil:
+		p.tier.Remove(w.Query.Name)
+	case w.flight != nil && w.role == follows && len(w.Query.Tags) > 0:
 		// A tag may have been invalidated after the lease, but before this ticket. The
 		// fill succeeds all the same, so only the leader's ticket proves anything.
-	case a.source.Derived(len(it.Query.Tags)) && !it.answeredByLookup():
-		c.local.Remove(it.Query.Name) // the same holds of its basis, until a hit has checked that
+	case o.entry.Derived(len(w.Query.Tags)) && o.entry != &w.seen.cell.Entry:
+		// The same is true of a basis, until this caller's own lookup has checked it.
+		p.tier.Remove(w.Query.Name)
 	default:
-		c.keep(it, ticket)
+		p.keep(w, ticket)
 	}
 }
 
-func (c *Cache) keep(it *Item, ticket ticket) {
-	a := &it.Answer
-	value := local.Value{Absent: a.Absent}
-	from := local.Source{Key: it.Query.Name, FreshUntil: a.FreshUntil, StaleUntil: a.staleUntil}
-	from.Tags = slices.Concat(it.Query.Tags, []string{c.markers.key})
-	if it.answeredByLookup() && it.hasBasis() {
-		// The copy goes with an invalidation of anything that it was built from.
-		names, markers := it.basisKeys()
+func (p *copies) keep(w *Want, ticket local.Ticket) {
+	c, o := p.cache, &w.Outcome
+	value := local.Value{Absent: o.Absent}
+	from := local.Source{Key: w.Query.Name, FreshUntil: o.freshUntil(), StaleUntil: o.staleUntil()}
+	from.EndedBy = slices.Concat(w.Query.Tags, []string{c.markers.key})
+	if o.entry.Derived(len(w.Query.Tags)) {
+		names, spaces := w.basisKeys()
 		topics := make([]string, len(names))
 		for i, name := range names {
 			topics[i] = entry.TopicOf(name)
 		}
-		c.local.Hear(topics)
-		from.Tags = slices.Concat(from.Tags, names, markers)
-		from.FreshUntil = min(from.FreshUntil, it.seen.basisUntil)
+		p.tier.Hear(topics)
+		from.EndedBy = append(from.EndedBy, names...)
+		for _, space := range spaces {
+			from.EndedBy = append(from.EndedBy, space.Marker())
+		}
+		from.FreshUntil = min(from.FreshUntil, w.seen.basisUntil)
 	}
 	switch {
-	case a.Absent:
+	case o.Absent:
 	case c.config.Plan.Copyable():
-		value.Decoded, from.Bytes, a.Shared = a.Value, c.config.Plan.Size(a.Value), true
+		value.Decoded, from.Bytes, o.Shared = o.Value, c.config.Plan.Size(o.Value), true
 	default:
-		value.Payload, from.Bytes = bytes.Clone(a.payload), len(a.payload) // or it would pin its whole batch
+		value.Payload, from.Bytes = bytes.Clone(o.payload), len(o.payload) // or it would pin its whole batch
 	}
-	c.local.Put(value, ticket, from)
+	p.tier.Put(value, ticket, from)
 }
 
-func (c *Cache) lastGood(r *Read, it *Item) *local.Copy {
-	if !c.usesLocal(&r.call) {
+func (p *copies) lastGood(r *Read, w *Want) *local.Copy {
+	if !p.serves(&r.call) {
 		return nil
 	}
-	return c.local.LastGood(it.Query.Name)
+	return p.tier.LastGood(w.Query.Name)
 }
 
-func (c *Cache) answerStale(it *Item, kept *local.Copy) {
-	it.Answer = Answer{Stale: true, down: true}
-	c.answerFromCopy(&it.Answer, kept)
+func (p *copies) answerStale(w *Want, kept *local.Copy) {
+	w.Outcome = Outcome{Stale: true, down: true}
+	p.answer(&w.Outcome, kept)
 }
 
-// withoutPaused answers the items whose load has just failed during an outage of
-// the backend, and returns the others.
-func (c *Cache) withoutPaused(r *Read, items []*Item) []*Item {
-	return slices.DeleteFunc(items, func(it *Item) bool {
-		if it.seen.state != entry.Down {
+// answerPaused answers the wants whose load has just failed during an outage of the
+// backend, and returns the others.
+func (p *copies) answerPaused(r *Read, wants []*Want) []*Want {
+	return slices.DeleteFunc(wants, func(w *Want) bool {
+		if w.seen.state != entry.Down {
 			return false
 		}
-		kept := c.lastGood(r, it)
-		if kept == nil || !c.local.Paused(kept) {
+		kept := p.lastGood(r, w)
+		if kept == nil || !p.tier.Paused(kept) {
 			return false
 		}
-		c.answerStale(it, kept)
+		p.answerStale(w, kept)
 		return true
 	})
 }

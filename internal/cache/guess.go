@@ -18,39 +18,50 @@ const (
 	presentCost = 4
 )
 
-// missScore rises with each key that is missing, and falls with each that is there.
-// It is an estimate, so a lost update does no harm.
-type missScore struct{ atomic.Int32 }
+// guess keeps a score that rises with each key that is missing, and falls with each that
+// is there. It is an estimate, so a lost update does no harm.
+type guess struct{ score atomic.Int32 }
 
-func (s *missScore) note(present bool) {
-	switch score := s.Load(); {
-	case present && score > 0:
-		s.Store(max(0, score-presentCost))
-	case !present && score < maxMissScore:
-		s.Store(score + 1)
+func (g *guess) learn(r *Read) {
+	for i := range r.Wants {
+		v := &r.Wants[i].seen
+		present := v.cell.Found() || v.state != entry.Missing
+		switch score := g.score.Load(); {
+		case present && score > 0:
+			g.score.Store(max(0, score-presentCost))
+		case !present && score < maxMissScore:
+			g.score.Store(score + 1)
+		}
 	}
 }
 
-// guessMissing reports whether it has given r's item the view of a missing key.
-func (c *Cache) guessMissing(r *Read) bool {
-	if c.missScore.Load() < guessFrom || len(r.Items) != 1 || r.call.mode == Peek || r.call.direct {
+// presumeMissing reports whether it has given r's only want the view of a missing key.
+func (g *guess) presumeMissing(r *Read) bool {
+	if g.score.Load() < guessFrom || len(r.Wants) != 1 || r.call.mode == Peek || r.call.direct {
 		return false
 	}
-	it := &r.Items[0]
-	if _, shut := c.gate(it.Query.Name, nil); shut || len(it.Query.Tags) > 0 || c.keyspace.SkipsWrites(it.Query.Name) {
+	c, w, name := r.cache, &r.Wants[0], r.Wants[0].Query.Name
+	if len(w.Query.Tags) > 0 || !c.gate(name, nil).Storable() || c.keyspace.SkipsWrites(name) {
 		return false
 	}
 	// What may be a hit must not wait for a slot, or for another's load.
-	if !c.markers.recent(c.local.Now()) || !c.flights.Idle(it.Query.Name) {
+	if !c.markers.recent() || !c.flights.idle(name) {
 		return false
 	}
-	it.seen = view{
-		state:   entry.Missing,
-		guessed: true,
-		at:      time.Now(),
-		shape:   c.shapeOf(nil),
-		cleared: c.markers.own.Load(),
-		cell:    c.keyspace.Vacant(it.Query.Name),
+	w.seen = view{
+		state:       entry.Missing,
+		at:          time.Now(),
+		cell:        c.keyspace.Vacant(name),
+		shape:       c.shapeOf(nil),
+		marker:      c.markers.own.Load(),
+		maybeCached: true,
 	}
 	return true
+}
+
+// idle reports whether a key has no flight, and a new one would get a slot at once.
+func (t *flightTable) idle(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.slots.HasFree() && t.newest[name] == nil
 }

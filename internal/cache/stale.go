@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/keyspace"
 )
+
+// This file is stale-if-error: what becomes of the previous value when a load fails.
 
 const (
 	// failurePause is the least time for which the last good value is served after a
@@ -20,54 +21,45 @@ const (
 	fairChance = 100 * time.Millisecond
 )
 
-// restored returns the value that a failed load's lease carried. The next load is
-// put off, or every read would try again.
-func restored(l *lease, began time.Time, end ending) *entry.Entry {
-	e, now := l.cell.Entry, entry.Now()
+// restored returns the value that the lease of a failed outcome carried. It puts the
+// next load off, or every read would try again.
+func (l *load) restored(o *Outcome) *entry.Entry {
+	e, now, took := o.flight.lease.cell.Entry, entry.Now(), time.Since(l.began)
 	e.Kind, e.Token, e.LeaseUntil = entry.Value, entry.NewToken(), 0
 	// Under Get, a database that hangs shows only as callers who run out of time.
-	tooSlow := errors.Is(end.err, context.DeadlineExceeded) && time.Since(began) >= fairChance
+	tooSlow := errors.Is(o.Err, context.DeadlineExceeded) && took >= fairChance
 	switch {
 	case now < e.Deadline:
 		e.RefreshAt = now + (e.Deadline-now+3)/4
-	case !end.cancelled || tooSlow:
-		e.RefreshAt = now + entry.Span(max(failurePause, time.Since(began)))
+	case !o.cancelled || tooSlow:
+		e.RefreshAt = now + entry.Span(max(failurePause, took))
 	}
 	return &e
 }
 
-// fallBack replaces j's errors with the last good value, where the policy allows.
-// It reads that value afresh, so that a deleted one is never served.
-func (c *Cache) fallBack(ctx context.Context, j *job) {
-	mayHaveGrace := c.config.VariesPolicy || c.config.Policy.StaleIfError() > 0
-	if !mayHaveGrace || j.call.direct {
+// fallBack answers failed outcomes with the last good value, where the policy allows.
+// It looks that value up again, so that a deleted one is never served.
+func (l *load) fallBack(ctx context.Context, outcomes []Outcome) {
+	c := l.cache
+	mayHaveGrace := c.config.HasTTLFor || c.config.Policy.StaleIfError() > 0
+	failed := outcomes[0].Err != nil && !outcomes[0].cancelled // a load fails as a whole
+	if !failed || !mayHaveGrace || l.call.direct {
 		return
 	}
-	var failed []*Answer
-	var items []*Item
-	for i, f := range j.flights {
-		if j.answers[i].Err != nil {
-			failed, items = append(failed, &j.answers[i]), append(items, &Item{Query: f.Work.item.Query})
-		}
-	}
-	c.observe(ctx, &keyspace.Batch{}, items)
-	for i, it := range items {
-		failed[i].down = it.seen.state == entry.Down
-		e, ok := it.seen.previous()
-		if !ok || e.Grace == 0 || !c.decodes(e.Payload) {
+	wants := wantsFor(l.flights)
+	c.lookUp(ctx, wants)
+	for i := range outcomes {
+		o, v := &outcomes[i], &wants[i].seen
+		o.down = v.state == entry.Down
+		if !v.hasServableValue() || v.cell.Grace == 0 || !c.decodable(v) {
 			continue
 		}
-		cause := failed[i].Err
-		*failed[i] = answerFrom(&e)
-		failed[i].basisUntil = it.seen.basisUntil
-		if !it.seen.state.Fresh() {
-			failed[i].Stale = true
-			c.warnOfStale(cause)
+		if o.Stale = !v.state.Fresh(); o.Stale {
+			c.warnOfStale(o.Err)
 		}
+		o.answerWith(v)
 	}
 }
-
-func (c *Cache) decodes(payload []byte) bool { return c.decode(&Answer{payload: payload}) }
 
 func (c *Cache) warnOfStale(cause error) {
 	c.report.Warn("a load failed, and the last good value is served", cause)

@@ -85,20 +85,17 @@ func IsSecret(key string) bool { return strings.Contains(key, ":#s") }
 // Marker is the server key of the Cache's marker.
 func (s Space) Marker() string { return s.prefix + "#clear" }
 
-// spaceOf returns the Space of a Cache's key or tag. Names are escaped, so the first
+// SpaceOf returns the Space of a Cache's key or tag. Names are escaped, so the first
 // two colons end them.
-func spaceOf(key string) Space {
+func SpaceOf(key string) Space {
 	namespace, rest, _ := strings.Cut(key, ":")
 	name, _, _ := strings.Cut(rest, ":")
 	return Space{namespace: key[:min(len(key), len(namespace)+1)], prefix: key[:min(len(key), len(namespace)+len(name)+2)]}
 }
 
-// MarkerOf returns the marker of the Cache that has key.
-func MarkerOf(key string) string { return spaceOf(key).Marker() }
-
 // TopicOf returns where invalidations of a Cache's key or tag are announced.
 func TopicOf(key string) string {
-	s := spaceOf(key)
+	s := SpaceOf(key)
 	if s.prefix == s.TagTopic()+":" {
 		return s.TagTopic()
 	}

@@ -64,8 +64,7 @@ func (e *Entry) Content() uint64 {
 	return xxhash.Sum64(binary.LittleEndian.AppendUint64(head, xxhash.Sum64(e.Payload)))
 }
 
-// State says what e means. The reader must also check its shape, its stamps, its
-// marker and its dependencies.
+// State says what e allows at a time, provided that it is valid; see [Stored.Validity].
 func (e *Entry) State(now Millis) State {
 	if e.Held(now) {
 		return Held

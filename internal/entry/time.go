@@ -49,3 +49,6 @@ type Micros int64
 
 // NowMicros is [Now] in microseconds.
 func NowMicros() Micros { return Micros(time.Now().UnixMicro()) }
+
+// Time is m as a time.Time.
+func (m Micros) Time() time.Time { return time.UnixMicro(int64(m)) }

@@ -30,8 +30,7 @@ type edit struct {
 	stored keyspace.Cell // the last hold that this process wrote with a part in it
 }
 
-// editFor needs the mutex.
-func (h *hub) editFor(s *keyState, now entry.Millis) edit {
+func (h *Hub) editForLocked(s *keyState, now entry.Millis) edit {
 	e := edit{state: s, target: s.target, writer: h.writer, stored: s.hold}
 	switch {
 	case s.writes > 0:
@@ -53,7 +52,7 @@ func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
 		others, listed := e.otherWriters(cell.Payload, now)
 		if !listed && e.lapses == 0 && e.target.lag == 0 {
 			e.stored = keyspace.Cell{}
-			return nil, nil // nothing is cached, and nothing that is loading can be
+			return nil, nil // another process's hold keeps the key out of the cache already
 		}
 		hold.Deadline, hold.Payload = max(hold.Deadline, cell.Deadline), others
 		if others != nil {
@@ -103,7 +102,7 @@ func (c *Client) addHolds(targets []target) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, t := range targets {
-		h.stateOf(c, t).writes++
+		h.stateOfLocked(c, t).writes++
 	}
 	if !h.renewing {
 		h.renewing = h.tasks.Go(h.renew)
@@ -126,7 +125,7 @@ func (c *Client) dropHolds(targets []target, inDoubt bool) {
 
 // renew runs while anything is held. It also places the holds that an outage or
 // an eviction has cost.
-func (h *hub) renew() {
+func (h *Hub) renew() {
 	for ctx := h.tasks.Context(); task.Sleep(ctx, renewEvery); {
 		sender, targets, idle := h.held()
 		if idle {
@@ -139,12 +138,12 @@ func (h *hub) renew() {
 }
 
 // held returns the targets of active Writes, and a Client that can send them.
-func (h *hub) held() (sender *Client, targets []target, idle bool) {
+func (h *Hub) held() (sender *Client, targets []target, idle bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := entry.Now()
 	for _, s := range h.keys {
-		h.dropIfIdle(s, now)
+		h.dropIfIdleLocked(s, now)
 		if s.writes > 0 {
 			sender, targets = s.client, append(targets, s.target)
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/keyspace"
-	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 )
 
@@ -24,59 +23,57 @@ import (
 // on taking writes, while other processes already cache on the new one.
 const keepInvalidations = 30 * time.Second
 
-// A hub is the invalidations of all the Caches on one backend. They share tags,
+// Caches is the open Caches on a backend. A topic stands for those of them that an
+// invalidation on it reaches.
+type Caches interface {
+	// LongestLag returns the greatest ReplicaLag among those on a topic.
+	LongestLag(topic string) time.Duration
+
+	// Clear invalidates all the keys of those on a topic, without waiting.
+	Clear(topic string)
+}
+
+// Hub is the invalidations of all the Caches on one backend. They share tags,
 // and perhaps keys, so each heeds what the others hold and owe.
-type hub struct {
+type Hub struct {
+	caches Caches
+	forget func(key string)
 	writer uint64 // stands for this process in holds
 	tasks  *task.Group
 	ledger ledger
 	recent *keyspace.Journal[invalidation]
 
 	mu       sync.Mutex
-	clients  map[*Client]struct{}
 	keys     map[string]*keyState // those that are held, or being sent
 	renewing bool
 }
 
-func newHub(b backend.Backend) *hub {
-	return &hub{
-		writer:  entry.NewToken(),
-		tasks:   task.NewGroup(),
-		ledger:  ledger{debts: map[string]debt{}},
-		recent:  keyspace.NewJournal(b, keepInvalidations, repeat),
-		clients: map[*Client]struct{}{},
-		keys:    map[string]*keyState{},
+// NewHub returns a Hub, which [Client.CloseHub] stops. Forget drops a key or a tag from
+// the local tiers of the Caches.
+func NewHub(b backend.Backend, caches Caches, forget func(key string)) *Hub {
+	return &Hub{
+		caches: caches,
+		forget: forget,
+		writer: entry.NewToken(),
+		tasks:  task.NewGroup(),
+		ledger: ledger{debts: map[string]debt{}},
+		recent: keyspace.NewJournal(b, keepInvalidations, repeat),
+		keys:   map[string]*keyState{},
 	}
 }
 
 // Client invalidates for one Cache.
 type Client struct {
 	keyspace *keyspace.Keyspace
+	hub      *Hub
 	lag      entry.Millis
-	forget   func(key string)
-	clear    func()
-
-	hub     *hub
-	release func() (last bool)
-	closed  atomic.Bool
-	account account // guarded by the ledger's mutex
+	closed   atomic.Bool
+	account  account // guarded by the ledger's mutex
 }
 
-// Config is what a Client needs of its Cache.
-type Config struct {
-	Lag    time.Duration    // its ReplicaLag
-	Forget func(key string) // drops a key or a tag from the backend's local tiers
-	Clear  func()           // invalidates all its keys, without I/O
-}
-
-// Open returns a Client, to be closed once.
-func Open(k *keyspace.Keyspace, config Config) *Client {
-	c := &Client{keyspace: k, lag: entry.Span(config.Lag), forget: config.Forget, clear: config.Clear}
-	c.hub, c.release = shared.Acquire(k.Backend.Shared(), func() *hub { return newHub(k.Backend) })
-	c.hub.mu.Lock()
-	defer c.hub.mu.Unlock()
-	c.hub.clients[c] = struct{}{}
-	return c
+// NewClient returns the Client of a Cache with this ReplicaLag.
+func (h *Hub) NewClient(k *keyspace.Keyspace, lag time.Duration) *Client {
+	return &Client{keyspace: k, hub: h, lag: entry.Span(lag)}
 }
 
 // A target is a key or a tag to invalidate.
@@ -101,31 +98,7 @@ func (c *Client) Delete(ctx context.Context, keys []string) error {
 // DeleteTags invalidates distinct tags, given by their server keys.
 func (c *Client) DeleteTags(ctx context.Context, tags []string) error {
 	topic := c.keyspace.Space.TagTopic()
-	return c.invalidate(ctx, targetsOf(tags, topic, c.hub.longestLag(topic)))
-}
-
-// longestLag is that of the Caches that share a namespace, and so its tags.
-func (h *hub) longestLag(tagTopic string) (lag entry.Millis) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for c := range h.clients {
-		if c.lag > lag && c.keyspace.Space.TagTopic() == tagTopic {
-			lag = c.lag
-		}
-	}
-	return lag
-}
-
-// clearReach makes up for invalidations on a topic that found no room in the ledger.
-// It clears each Cache of this process that they could have reached.
-func (h *hub) clearReach(topic string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for c := range h.clients {
-		if topic == c.keyspace.Space.Topic() || topic == c.keyspace.Space.TagTopic() {
-			c.clear()
-		}
-	}
+	return c.invalidate(ctx, targetsOf(tags, topic, entry.Span(c.hub.caches.LongestLag(topic))))
 }
 
 func (c *Client) invalidate(ctx context.Context, targets []target) error {
@@ -155,10 +128,10 @@ func (c *Client) deliver(ctx context.Context, targets []target) (err error) {
 	if missed != nil {
 		err = fmt.Errorf("%w: %w", c.owe(missed, cause), cause)
 	}
-	// Only now: a read between an earlier forget and the delete would put the old
-	// value back into the local tier.
+	// Drop the local copies after the delete. If they went before it, a read in between
+	// would fetch the old value, and keep that as a copy.
 	for _, t := range targets {
-		c.forget(t.key)
+		c.hub.forget(t.key)
 	}
 	return err
 }
@@ -182,23 +155,17 @@ func repeat(ctx context.Context, _ []string, again []invalidation) []error {
 	return make([]error, len(again))
 }
 
-// Close waits for what c owes. What is left stays in the ledger while another
-// Cache is open, and is lost after that.
+// Close refuses further invalidations, and waits for what c owes. What is left stays in
+// the ledger for as long as the Hub runs.
 func (c *Client) Close(ctx context.Context) error {
 	c.closed.Store(true)
-	pending := c.awaitPaid(ctx)
+	return c.awaitPaid(ctx)
+}
 
-	c.hub.mu.Lock()
-	delete(c.hub.clients, c)
-	c.hub.mu.Unlock()
-	if c.release() {
-		c.hub.recent.Close()
-		c.hub.tasks.Stop()
-		c.writeOff()
-		pending = nil
-	}
-	if err := c.takeLoss(); err != nil {
-		return err
-	}
-	return pending
+// CloseHub is for the last Client. It stops the Hub, and counts all that any Client
+// still owes as lost to c.
+func (c *Client) CloseHub() {
+	c.hub.recent.Close()
+	c.hub.tasks.Stop()
+	c.writeOff()
 }

@@ -74,7 +74,7 @@ func (c *Client) owe(debts []debt, cause error) error {
 	}
 	before, lost, overflowed := c.account.owed, 0, map[string]bool{}
 	for _, d := range debts {
-		if !l.repaying || !l.add(c, d.target, d.late) {
+		if !l.repaying || !l.addLocked(c, d.target, d.late) {
 			lost++
 			overflowed[d.target.topic] = true
 		}
@@ -88,14 +88,14 @@ func (c *Client) owe(debts []debt, cause error) error {
 		return ErrPending
 	}
 	for topic := range overflowed {
-		h.clearReach(topic)
+		h.caches.Clear(topic) // that makes up for what found no room
 	}
 	c.reportLoss(lost, cause)
 	return lossOf(lost)
 }
 
-// add needs the mutex. It reports false if c owes too much already.
-func (l *ledger) add(c *Client, t target, late *backend.LateError) bool {
+// addLocked reports false if c owes too much already.
+func (l *ledger) addLocked(c *Client, t target, late *backend.LateError) bool {
 	d := l.debts[t.key]
 	if !slices.Contains(d.debtors, c) {
 		if c.account.owed == maxDebts {
@@ -114,8 +114,8 @@ func (l *ledger) add(c *Client, t target, late *backend.LateError) bool {
 	return true
 }
 
-// remove needs the mutex. It counts the debt in tally, for each of its debtors.
-func (l *ledger) remove(d debt, lost bool, tally map[*Client]int) {
+// removeLocked counts the debt in tally, for each of its debtors.
+func (l *ledger) removeLocked(d debt, lost bool, tally map[*Client]int) {
 	delete(l.debts, d.target.key)
 	l.size.Store(int64(len(l.debts)))
 	for _, c := range d.debtors {
@@ -138,7 +138,7 @@ func (c *Client) writeOff() {
 	l.mu.Lock()
 	c.account.lost += len(l.debts)
 	for _, d := range l.debts {
-		l.remove(d, false, lost)
+		l.removeLocked(d, false, lost)
 	}
 	l.repaying = false
 	l.mu.Unlock()
@@ -155,7 +155,7 @@ func (c *Client) Flush(ctx context.Context) error {
 	if err := c.awaitPaid(ctx); err != nil {
 		return err
 	}
-	return c.takeLoss()
+	return c.TakeLoss()
 }
 
 func (c *Client) awaitPaid(ctx context.Context) error {
@@ -178,7 +178,8 @@ func (c *Client) awaitPaid(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) takeLoss() error {
+// TakeLoss reports the invalidations that were lost since it was last called.
+func (c *Client) TakeLoss() error {
 	c.hub.ledger.mu.Lock()
 	defer c.hub.ledger.mu.Unlock()
 	lost := c.account.lost

@@ -10,19 +10,19 @@ import (
 	"github.com/bestby-go/bestby/internal/task"
 )
 
-// insistAfter is how many idle rounds pass before a repayment ignores the breaker.
+// ignoreBreakerAfter is how many idle rounds pass before a repayment ignores the breaker.
 // A server that is only too slow keeps the breaker open, yet takes writes.
-const insistAfter = 10
+const ignoreBreakerAfter = 10
 
 // repay runs while anything is owed.
-func (h *hub) repay() {
-	insist, idleRounds := heedBreaker, 0
+func (h *Hub) repay() {
+	breaker, idleRounds := heedBreaker, 0
 	for ctx := h.tasks.Context(); ctx.Err() == nil; {
 		debts, serial := h.ledger.sample()
 		if debts == nil {
 			return
 		}
-		paid, lost := h.ledger.strike(debts, pay(ctx, debts, insist), serial)
+		paid, lost := h.ledger.settle(debts, pay(ctx, debts, breaker), serial)
 		for c, n := range paid {
 			c.keyspace.Report.Count(report.Delivered, n)
 		}
@@ -33,9 +33,9 @@ func (h *hub) repay() {
 			continue
 		}
 		idleRounds++
-		insist = heedBreaker
-		if idleRounds%insistAfter == 0 {
-			insist = ignoreBreaker
+		breaker = heedBreaker
+		if idleRounds%ignoreBreakerAfter == 0 {
+			breaker = ignoreBreaker
 		}
 		task.Sleep(ctx, keyspace.RetryEvery)
 	}
@@ -43,7 +43,7 @@ func (h *hub) repay() {
 
 // pay sends debts. Nobody waits for it, so it can wait for late answers, and a slow
 // server gets each write once.
-func pay(ctx context.Context, debts []debt, insist insistence) []error {
+func pay(ctx context.Context, debts []debt, breaker breakerUse) []error {
 	errs := make([]error, len(debts))
 	var targets []target
 	var places []int
@@ -52,7 +52,7 @@ func pay(ctx context.Context, debts []debt, insist insistence) []error {
 			targets, places = append(targets, d.target), append(places, i)
 		}
 	}
-	for n, err := range debts[0].debtors[0].send(ctx, targets, insist) {
+	for n, err := range debts[0].debtors[0].send(ctx, targets, breaker) {
 		if late, ok := errors.AsType[*backend.LateError](err); ok {
 			err = late.Outcome(ctx)
 		}
@@ -77,17 +77,17 @@ func (l *ledger) sample() (debts []debt, serial uint64) {
 	return debts, l.serial
 }
 
-// strike removes the debts that were paid, or never can be.
-func (l *ledger) strike(debts []debt, errs []error, serial uint64) (paid, lost map[*Client]int) {
+// settle removes the debts that were paid, or never can be.
+func (l *ledger) settle(debts []debt, errs []error, serial uint64) (paid, lost map[*Client]int) {
 	paid, lost = map[*Client]int{}, map[*Client]int{}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range debts {
 		switch d := l.debts[debts[i].target.key]; {
 		case errs[i] == nil && d.serial <= serial:
-			l.remove(d, false, paid)
+			l.removeLocked(d, false, paid)
 		case errors.Is(errs[i], backend.ErrClosed):
-			l.remove(d, true, lost)
+			l.removeLocked(d, true, lost)
 		}
 	}
 	return paid, lost

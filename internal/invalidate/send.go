@@ -26,14 +26,13 @@ type keyState struct {
 
 	senders int           // the calls of send that want it
 	started uint64        // the number of the last server write
-	ended   uint64        // that of the last one with an outcome
-	outcome error         // of that one
+	ended   uint64        // that of the last one whose result is known
+	err     error         // of that one
 	busy    chan struct{} // while a server write is under way; closed at its end
 	hold    keyspace.Cell // what the last one stored, if that listed this process
 }
 
-// stateOf needs the mutex.
-func (h *hub) stateOf(c *Client, t target) *keyState {
+func (h *Hub) stateOfLocked(c *Client, t target) *keyState {
 	s := h.keys[t.key]
 	if s == nil {
 		s = &keyState{target: t, client: c}
@@ -43,17 +42,16 @@ func (h *hub) stateOf(c *Client, t target) *keyState {
 	return s
 }
 
-// dropIfIdle needs the mutex.
-func (h *hub) dropIfIdle(s *keyState, now entry.Millis) {
+func (h *Hub) dropIfIdleLocked(s *keyState, now entry.Millis) {
 	if s.senders == 0 && s.writes == 0 && s.doubtUntil <= now {
 		delete(h.keys, s.target.key)
 	}
 }
 
-// An insistence says whether to write to a shard that is known to be down.
-type insistence bool
+// A breakerUse says whether to write to a shard that is known to be down.
+type breakerUse bool
 
-const heedBreaker, ignoreBreaker insistence = false, true
+const heedBreaker, ignoreBreaker breakerUse = false, true
 
 // A request is one caller's wait for a server write to one key.
 type request struct {
@@ -65,12 +63,12 @@ type request struct {
 // send removes what is cached under each target, and places or releases this
 // process's hold as its Writes require. Each target waits for a server write that
 // left after the call began; concurrent calls share one.
-func (c *Client) send(ctx context.Context, targets []target, insist insistence) []error {
+func (c *Client) send(ctx context.Context, targets []target, breaker breakerUse) []error {
 	h, errs := c.hub, make([]error, len(targets))
 	requests := make([]request, len(targets))
 	h.mu.Lock()
 	for i, t := range targets {
-		s := h.stateOf(c, t)
+		s := h.stateOfLocked(c, t)
 		s.senders++
 		requests[i] = request{state: s, after: s.started, err: &errs[i]}
 	}
@@ -78,15 +76,15 @@ func (c *Client) send(ctx context.Context, targets []target, insist insistence) 
 
 	for batch := range slices.Chunk(requests, sendBatch) {
 		for len(batch) > 0 {
-			batch = c.advance(ctx, batch, insist)
+			batch = c.advance(ctx, batch, breaker)
 		}
 	}
 	return errs
 }
 
 // advance sends the keys that are free, or else waits for one that is busy. It
-// returns the requests that may have no outcome yet.
-func (c *Client) advance(ctx context.Context, requests []request, insist insistence) []request {
+// returns the requests that are still open.
+func (c *Client) advance(ctx context.Context, requests []request, breaker breakerUse) []request {
 	h, now := c.hub, entry.Now()
 	var edits []edit
 	var busy, sent chan struct{}
@@ -95,10 +93,10 @@ func (c *Client) advance(ctx context.Context, requests []request, insist insiste
 	requests = slices.DeleteFunc(requests, func(r request) (done bool) {
 		switch s := r.state; {
 		case s.ended > r.after:
-			*r.err = s.outcome
+			*r.err = s.err
 		case ctx.Err() != nil:
 			*r.err = fmt.Errorf("%w: %w", keyspace.ErrUnavailable, ctx.Err())
-		case insist == heedBreaker && c.keyspace.SkipsWrites(s.target.key):
+		case breaker == heedBreaker && c.keyspace.SkipsWrites(s.target.key):
 			*r.err = keyspace.ErrUnavailable
 		case s.busy != nil:
 			busy = s.busy
@@ -109,11 +107,11 @@ func (c *Client) advance(ctx context.Context, requests []request, insist insiste
 			}
 			s.started++
 			s.busy = sent
-			edits = append(edits, h.editFor(s, now))
+			edits = append(edits, h.editForLocked(s, now))
 			return false
 		}
 		r.state.senders--
-		h.dropIfIdle(r.state, now)
+		h.dropIfIdleLocked(r.state, now)
 		return true
 	})
 	h.mu.Unlock()
@@ -132,8 +130,9 @@ func (c *Client) advance(ctx context.Context, requests []request, insist insiste
 	return requests
 }
 
-// record notes the outcome of edits. A sender that left early has none to share.
-func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
+// record notes how edits ended. If their sender has left early, its errors say nothing
+// of the server, so other callers send again.
+func (h *Hub) record(edits []edit, errs []error, senderLeft bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i, e := range edits {
@@ -143,7 +142,7 @@ func (h *hub) record(edits []edit, errs []error, senderLeft bool) {
 			s.hold = e.stored
 		}
 		if errs[i] == nil || !senderLeft {
-			s.ended, s.outcome = s.started, errs[i]
+			s.ended, s.err = s.started, errs[i]
 		}
 	}
 }

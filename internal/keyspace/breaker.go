@@ -28,9 +28,9 @@ const (
 	writing
 )
 
-// A breaker knows which shards of a backend are down, so that only the first
+// Breaker knows which shards of a backend are down, so that only the first
 // caller waits for one. A probe asks each such shard in the background.
-type breaker struct {
+type Breaker struct {
 	probes *task.Group
 	count  atomic.Int32 // of outages, so that healthy requests take no lock
 
@@ -43,9 +43,13 @@ type outage struct {
 	broken access
 }
 
-func newBreaker() *breaker {
-	return &breaker{probes: task.NewGroup(), outages: map[string]*outage{}}
+// NewBreaker returns a Breaker for all the Keyspaces of one backend.
+func NewBreaker() *Breaker {
+	return &Breaker{probes: task.NewGroup(), outages: map[string]*outage{}}
 }
+
+// Close stops the probes.
+func (b *Breaker) Close() { b.probes.Stop() }
 
 // SkipsReads reports whether key's shard is known not to answer.
 func (k *Keyspace) SkipsReads(key string) bool { return k.skips(key, reading) }
@@ -91,12 +95,12 @@ func (k *Keyspace) suspect(key string, a access) {
 	shard := k.Backend.Shard(key)
 	k.breaker.mu.Lock()
 	defer k.breaker.mu.Unlock()
-	k.outageOf(shard, key, a)
+	k.outageLocked(shard, key, a)
 }
 
 func (k *Keyspace) trip(shard, key string, a access, err error) {
 	k.breaker.mu.Lock()
-	o := k.outageOf(shard, key, a)
+	o := k.outageLocked(shard, key, a)
 	first := o.since.IsZero()
 	if first {
 		o.since, o.broken = time.Now(), reading|writing // until the probe finds that reads work
@@ -109,8 +113,8 @@ func (k *Keyspace) trip(shard, key string, a access, err error) {
 	}
 }
 
-// outageOf needs the mutex. A new outage gets its probe.
-func (k *Keyspace) outageOf(shard, key string, a access) *outage {
+// outageLocked returns the outage of a shard. If that is new, it starts the probe.
+func (k *Keyspace) outageLocked(shard, key string, a access) *outage {
 	b := k.breaker
 	if b.outages[shard] == nil {
 		b.outages[shard] = &outage{}

@@ -33,7 +33,7 @@ type Journal[T any] struct {
 	mu       sync.Mutex
 	notes    map[string]*list.Element
 	byAge    list.List // of *note[T], oldest first
-	lives    map[uint64]*life
+	lives    map[uint64]*lifeNotes
 	watching bool
 }
 
@@ -44,8 +44,8 @@ type note[T any] struct {
 	at     time.Time
 }
 
-// A life is the notes of one life of one server.
-type life struct {
+// lifeNotes counts the notes of one life of one server.
+type lifeNotes struct {
 	notes   int
 	witness string // one of their keys: reading it shows the life of whoever has it now
 }
@@ -53,15 +53,15 @@ type life struct {
 // NewJournal returns a Journal that keeps a delete for so long. It must be closed.
 func NewJournal[T any](b backend.Backend, keep time.Duration, repeat func(context.Context, []string, []T) []error) *Journal[T] {
 	j := &Journal[T]{backend: b, keep: keep, repeat: repeat, tasks: task.NewGroup()}
-	j.mortal, _ = b.(backend.Mortal)
-	j.notes, j.lives = map[string]*list.Element{}, map[uint64]*life{}
+	j.mortal, _ = backend.As[backend.Mortal](b)
+	j.notes, j.lives = map[string]*list.Element{}, map[uint64]*lifeNotes{}
 	return j
 }
 
 // Close stops the repeating.
 func (j *Journal[T]) Close() { j.tasks.Stop() }
 
-// Life is to be asked before a delete is sent. Afterwards, another request may
+// Life returns the life of key's server. Ask before a delete is sent: afterwards, another request may
 // already have met the server's successor.
 func (j *Journal[T]) Life(key string) uint64 {
 	if j.mortal == nil {
@@ -81,27 +81,27 @@ func (j *Journal[T]) Add(key string, before uint64, detail T) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if old := j.notes[key]; old != nil {
-		j.remove(old)
+		j.removeLocked(old)
 	} else if len(j.notes) == JournalSize {
-		j.remove(j.byAge.Front())
+		j.removeLocked(j.byAge.Front())
 	}
 	n := &note[T]{key: key, detail: detail, at: time.Now()}
 	j.notes[key] = j.byAge.PushBack(n)
-	j.enrol(n, before)
+	j.enrolLocked(n, before)
 	if !j.watching {
 		j.watching = j.tasks.Go(j.watch)
 	}
 }
 
-func (j *Journal[T]) enrol(n *note[T], id uint64) {
+func (j *Journal[T]) enrolLocked(n *note[T], id uint64) {
 	if j.lives[id] == nil {
-		j.lives[id] = &life{}
+		j.lives[id] = &lifeNotes{}
 	}
 	n.life, j.lives[id].witness = id, n.key
 	j.lives[id].notes++
 }
 
-func (j *Journal[T]) withdraw(n *note[T]) {
+func (j *Journal[T]) withdrawLocked(n *note[T]) {
 	l := j.lives[n.life]
 	l.notes--
 	if l.notes == 0 {
@@ -109,10 +109,10 @@ func (j *Journal[T]) withdraw(n *note[T]) {
 	}
 }
 
-func (j *Journal[T]) remove(e *list.Element) {
+func (j *Journal[T]) removeLocked(e *list.Element) {
 	n := j.byAge.Remove(e).(*note[T])
 	delete(j.notes, n.key)
-	j.withdraw(n)
+	j.withdrawLocked(n)
 }
 
 // watch runs while anything is kept.
@@ -142,7 +142,7 @@ func (j *Journal[T]) currentLives() (ids []uint64, witnesses []string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for e := j.byAge.Front(); e != nil && time.Since(e.Value.(*note[T]).at) > j.keep; e = j.byAge.Front() {
-		j.remove(e)
+		j.removeLocked(e)
 	}
 	for id, l := range j.lives {
 		ids, witnesses = append(ids, id), append(witnesses, l.witness)
@@ -176,8 +176,8 @@ func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uin
 	defer j.mu.Unlock()
 	for i, n := range notes {
 		if e := j.notes[n.key]; errs[i] == nil && e != nil && e.Value == n {
-			j.withdraw(n)
-			j.enrol(n, cmp.Or(j.Life(n.key), newLife)) // after a resharding, not all are on one server
+			j.withdrawLocked(n)
+			j.enrolLocked(n, cmp.Or(j.Life(n.key), newLife)) // after a resharding, not all are on one server
 		}
 	}
 }

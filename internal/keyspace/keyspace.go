@@ -13,7 +13,6 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/report"
-	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 )
 
@@ -38,8 +37,8 @@ type Keyspace struct {
 	Space   entry.Space
 
 	use     Use
-	breaker *breaker // the backend's
-	release func() (last bool)
+	breaker *Breaker       // the backend's
+	mortal  backend.Mortal // nil unless the lives of its servers matter
 }
 
 // Use says what a Keyspace is for.
@@ -50,44 +49,37 @@ const (
 	// Inspecting reads entries as they are.
 	Inspecting Use = iota
 
-	// Caching sees nothing from an earlier life of the server, since that may have
-	// been deleted since.
+	// Caching notes the life of the server in each cell, and in each entry that it writes.
 	Caching
 
 	// Storing waits for a slow server, since there is no database to turn to.
 	Storing
 )
 
-// Open returns a Keyspace, to be closed once. It does no I/O.
-func Open(b backend.Backend, space entry.Space, r *report.Reporter, use Use) *Keyspace {
-	if option, ok := b.(interface{ KeepsWarm() bool }); ok && use == Caching && option.KeepsWarm() {
+// New returns a Keyspace. It does no I/O.
+func New(b backend.Backend, breaker *Breaker, space entry.Space, r *report.Reporter, use Use) *Keyspace {
+	if warm, ok := backend.As[backend.Warm](b); ok && use == Caching && warm.KeepsWarm() {
 		use = Inspecting
 	}
-	k := &Keyspace{Backend: b, Report: r, Space: space, use: use}
-	k.breaker, k.release = shared.Acquire(b.Shared(), newBreaker)
-	return k
-}
-
-// Close stops the backend's probes if nobody else needs them.
-func (k *Keyspace) Close() {
-	if k.release() {
-		k.breaker.probes.Stop()
+	k := &Keyspace{Backend: b, Report: r, Space: space, use: use, breaker: breaker}
+	if use == Caching {
+		k.mortal, _ = backend.As[backend.Mortal](b)
 	}
+	return k
 }
 
 // Cell is what a key held when it was read. The zero Cell is a missing key.
 type Cell struct {
-	entry.Entry
+	entry.Stored
 	Err   error // the read failed
 	Fault error // the key holds something that is no entry
 
 	found bool
 	head  []byte
-	life  uint64 // of the server, which whatever replaces the entry inherits
 }
 
-// interpret decodes the result of reading key into cell.
-func (k *Keyspace) interpret(cell *Cell, key string, result *backend.Result) {
+// decode puts the result of reading key into cell.
+func (k *Keyspace) decode(cell *Cell, key string, result *backend.Result) {
 	*cell = Cell{found: result.Found, head: backend.Head(result.Value)}
 	if result.Err != nil {
 		cell.Err = k.failure(result.Err)
@@ -96,20 +88,15 @@ func (k *Keyspace) interpret(cell *Cell, key string, result *backend.Result) {
 	if result.Found {
 		cell.Fault = cell.Decode(key, result.Value)
 	}
-	if k.use != Caching || result.Life == 0 {
-		return
-	}
-	cell.life = result.Life
-	// A hold or a marker that has come back only forbids more than it need.
-	if cell.Life != cell.life && cell.Kind != entry.Hold && cell.Kind != entry.Marker {
-		cell.Entry = entry.Entry{}
+	if k.use == Caching {
+		cell.ServerLife = result.Life
 	}
 }
 
 // Vacant is the cell that a read of key would give if the key were missing.
 func (k *Keyspace) Vacant(key string) (cell Cell) {
-	if mortal, ok := k.Backend.(backend.Mortal); ok && k.use == Caching {
-		cell.life = mortal.Life(key)
+	if k.mortal != nil {
+		cell.ServerLife = k.mortal.Life(key)
 	}
 	return cell
 }
@@ -159,7 +146,7 @@ func (k *Keyspace) ReadBatch(ctx context.Context, b *Batch) {
 	k.Backend.Get(k.contextFor(ctx), b.Keys, b.results)
 	for i, key := range b.Keys {
 		k.note(ctx, key, reading, b.results[i].Err)
-		k.interpret(&b.Cells[i], key, &b.results[i])
+		k.decode(&b.Cells[i], key, &b.results[i])
 	}
 }
 
@@ -227,10 +214,11 @@ func Put(key string, e *entry.Entry) (op backend.Op, err error) {
 	return op, err
 }
 
-// Replace is [Put], provided that key still holds what cell saw.
+// Replace is [Put], provided that key still holds what cell saw. It gives e the life
+// in which cell was read.
 func (cell *Cell) Replace(key string, e *entry.Entry) (*backend.Op, error) {
 	if e != nil {
-		e.Life = cell.life
+		e.Life = cell.ServerLife
 	}
 	op, err := Put(key, e)
 	if err != nil {
@@ -250,7 +238,7 @@ func (cell *Cell) Remove(key string) backend.Op {
 
 // Written returns the cell that an applied op for e leaves.
 func Written(op *backend.Op, e *entry.Entry) Cell {
-	return Cell{Entry: *e, found: true, head: backend.Head(op.Value), life: e.Life}
+	return Cell{Stored: entry.Stored{Entry: *e, ServerLife: e.Life}, found: true, head: backend.Head(op.Value)}
 }
 
 // Swap asks decide for a conditional op on each key and applies it. After a

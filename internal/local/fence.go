@@ -22,10 +22,10 @@ const (
 	stripeCount = 1 << 18
 )
 
-// A fence knows when each key and tag of a backend was last invalidated, in bounded
+// Fence knows when each key and tag of a backend was last invalidated, in bounded
 // memory: those that share a stripe invalidate each other. Copies are checked as
 // they are read, so one that is put after its invalidation is still never served.
-type fence struct {
+type Fence struct {
 	seed    maphash.Seed
 	origin  time.Time
 	clock   atomic.Uint64
@@ -40,15 +40,23 @@ type fence struct {
 	hangUp context.CancelFunc // ends the loop that keeps up the subscription
 }
 
-func newFence() *fence {
-	return &fence{seed: maphash.MakeSeed(), origin: time.Now(), tasks: task.NewGroup()}
+// NewFence returns the Fence for all the Tiers on one backend.
+func NewFence() *Fence {
+	return &Fence{seed: maphash.MakeSeed(), origin: time.Now(), tasks: task.NewGroup()}
 }
 
-func (f *fence) stripe(key string) *atomic.Uint64 {
+// Close ends the subscription.
+func (f *Fence) Close() { f.tasks.Stop() }
+
+// Now is a clock that never goes back, and is quick to read.
+func (f *Fence) Now() time.Duration { return time.Since(f.origin) }
+
+func (f *Fence) stripe(key string) *atomic.Uint64 {
 	return &f.stripes.Load()[maphash.String(f.seed, key)%stripeCount]
 }
 
-func (f *fence) forget(key string) {
+// Forget invalidates a key or a tag in every Tier.
+func (f *Fence) Forget(key string) {
 	if f.stripes.Load() == nil {
 		return
 	}
@@ -62,13 +70,13 @@ func (f *fence) forget(key string) {
 
 // A subscription is one call of Watch.
 type subscription struct {
-	fence     *fence
+	fence     *Fence
 	began     atomic.Uint64 // the clock when it first stood; anything before may have been missed
 	liveUntil atomic.Int64  // since the fence's origin
 }
 
 // Announced implements [backend.Listener].
-func (s *subscription) Announced(key string) { s.fence.forget(key) }
+func (s *subscription) Announced(key string) { s.fence.Forget(key) }
 
 // Alive implements [backend.Listener].
 func (s *subscription) Alive(asOf time.Time) {
@@ -80,13 +88,13 @@ func (s *subscription) Alive(asOf time.Time) {
 
 // vouchesFor reports whether every invalidation since clock has been heard, until
 // a moment ago.
-func (f *fence) vouchesFor(clock uint64, now time.Duration) bool {
+func (f *Fence) vouchesFor(clock uint64, now time.Duration) bool {
 	s := f.subscription.Load()
 	return s != nil && int64(now) < s.liveUntil.Load() && s.began.Load() <= clock
 }
 
 // add starts to fence t.
-func (f *fence) add(t *Tier) {
+func (f *Fence) add(t *Tier) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.stripes.Load() == nil {
@@ -96,7 +104,7 @@ func (f *fence) add(t *Tier) {
 }
 
 // subscribe makes the subscription again if any of topics is new.
-func (f *fence) subscribe(w backend.Watcher, topics []string, lost func(error)) {
+func (f *Fence) subscribe(w backend.Watcher, topics []string, lost func(error)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.topics, topics))))
@@ -112,13 +120,13 @@ func (f *fence) subscribe(w backend.Watcher, topics []string, lost func(error)) 
 	f.tasks.Go(func() { f.watch(ctx, w, all, lost) })
 }
 
-func (f *fence) remove(t *Tier) {
+func (f *Fence) remove(t *Tier) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.tiers = slices.DeleteFunc(f.tiers, func(other *Tier) bool { return other == t })
 }
 
-func (f *fence) watch(ctx context.Context, w backend.Watcher, topics []string, lost func(error)) {
+func (f *Fence) watch(ctx context.Context, w backend.Watcher, topics []string, lost func(error)) {
 	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
 		s := &subscription{fence: f}
 		if !f.makeCurrent(ctx, s) {
@@ -138,7 +146,7 @@ func (f *fence) watch(ctx context.Context, w backend.Watcher, topics []string, l
 }
 
 // makeCurrent reports false if a loop with more topics has taken over.
-func (f *fence) makeCurrent(ctx context.Context, s *subscription) bool {
+func (f *Fence) makeCurrent(ctx context.Context, s *subscription) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if ctx.Err() != nil {

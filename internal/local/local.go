@@ -13,7 +13,6 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/shared"
 	"github.com/bestby-go/bestby/internal/task"
 )
 
@@ -24,7 +23,7 @@ const (
 	bookkeeping = 256
 )
 
-// Config is the settings of one Cache's tier. With a Size of 0 it keeps nothing.
+// Config is the settings of one Cache's tier.
 type Config struct {
 	Size, MaxBytes int
 	MaxAge         time.Duration
@@ -40,13 +39,12 @@ func (c *Config) leastWeight() int { return max(1, min(c.MaxBytes/c.Size, math.M
 // Tier holds copies of the keys that are most worth it.
 type Tier struct {
 	config  Config
-	fence   *fence // the backend's
-	release func() (last bool)
+	fence   *Fence          // the backend's
 	watcher backend.Watcher // nil if the backend announces nothing
 
-	copies  *otter.Cache[uint64, *Copy] // by the hash of their key; nil if Size is 0
-	sweeper *task.Group
-	stirred chan struct{} // a copy has been put or invalidated since the last sweep
+	copies     *otter.Cache[uint64, *Copy] // by the hash of their key
+	sweeper    *task.Group
+	needsSweep chan struct{} // a copy has been put or invalidated since the last sweep
 }
 
 // Value is what a Tier keeps for a key. Nobody may change it.
@@ -63,40 +61,27 @@ type Copy struct {
 	key     string
 	weight  uint32
 	clock   uint64           // when the read that fetched it began
-	stripes []*atomic.Uint64 // of its key and its tags
+	stripes []*atomic.Uint64 // of its key, and of the others that end it
 
 	// These count from the fence's origin.
 	freshUntil, staleUntil time.Duration
 	pausedUntil            atomic.Int64 // its load has failed, and is not tried again before
 }
 
-// Open returns a Tier, to be closed once.
-func Open(b backend.Backend, config Config) (*Tier, error) {
-	t := &Tier{config: config}
-	if config.Size > 0 {
-		var err error
-		t.copies, err = otter.New(&otter.Options[uint64, *Copy]{
-			MaximumWeight: uint64(min(config.MaxBytes, config.leastWeight()*config.Size)),
-			Weigher:       func(_ uint64, c *Copy) uint32 { return c.weight },
-			Executor:      inCaller,
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	t.fence, t.release = shared.Acquire(b.Shared(), newFence)
-	if t.Enabled() {
-		t.watcher, _ = b.(backend.Watcher)
-		t.sweeper, t.stirred = task.NewGroup(), make(chan struct{}, 1)
-		t.fence.add(t)
-		t.Hear(config.Topics)
-		t.sweeper.Go(t.sweep)
-	}
-	return t, nil
+// Open returns a Tier, to be closed once. Its Size must be positive.
+func Open(b backend.Backend, fence *Fence, config Config) *Tier {
+	t := &Tier{config: config, fence: fence, sweeper: task.NewGroup(), needsSweep: make(chan struct{}, 1)}
+	t.copies = otter.Must(&otter.Options[uint64, *Copy]{
+		MaximumWeight: uint64(min(config.MaxBytes, config.leastWeight()*config.Size)),
+		Weigher:       func(_ uint64, c *Copy) uint32 { return c.weight },
+		Executor:      inCaller,
+	})
+	t.watcher, _ = backend.As[backend.Watcher](b)
+	fence.add(t)
+	t.Hear(config.Topics)
+	t.sweeper.Go(t.sweep)
+	return t
 }
-
-// Enabled reports whether t keeps anything. If not, only Forget and Close work.
-func (t *Tier) Enabled() bool { return t.copies != nil }
 
 // Hear subscribes to further topics. If any is new, no earlier Ticket is honoured.
 func (t *Tier) Hear(topics []string) {
@@ -104,12 +89,6 @@ func (t *Tier) Hear(topics []string) {
 		t.fence.subscribe(t.watcher, topics, t.config.Lost)
 	}
 }
-
-// Forget invalidates a key or a tag in every tier on the backend.
-func (t *Tier) Forget(key string) { t.fence.forget(key) }
-
-// Now is the tier's clock, which works even if it keeps nothing.
-func (t *Tier) Now() time.Duration { return time.Since(t.fence.origin) }
 
 func (c *Copy) invalidated() bool {
 	for _, stripe := range c.stripes {
@@ -150,32 +129,33 @@ func (t *Tier) Get(key []byte, now time.Duration) *Copy {
 // within its grace, and not known to be invalidated.
 func (t *Tier) LastGood(key string) *Copy {
 	c, found := t.copies.GetIfPresent(maphash.String(t.fence.seed, key))
-	if !found || c.key != key || t.Now() >= c.staleUntil || c.invalidated() {
+	if !found || c.key != key || t.fence.Now() >= c.staleUntil || c.invalidated() {
 		return nil
 	}
 	return c
 }
 
 // Pause notes that c's key should not be loaded again for d.
-func (t *Tier) Pause(c *Copy, d time.Duration) { c.pausedUntil.Store(int64(t.Now() + d)) }
+func (t *Tier) Pause(c *Copy, d time.Duration) { c.pausedUntil.Store(int64(t.fence.Now() + d)) }
 
 // Paused reports whether a Pause of c still lasts.
-func (t *Tier) Paused(c *Copy) bool { return int64(t.Now()) < c.pausedUntil.Load() }
+func (t *Tier) Paused(c *Copy) bool { return int64(t.fence.Now()) < c.pausedUntil.Load() }
 
-// Ticket marks the start of a read from the backend.
+// Ticket says when a read from the backend began.
 type Ticket struct {
 	clock uint64
 	at    time.Duration
 }
 
-// Ticket is to be taken before the read whose result is put.
-func (t *Tier) Ticket() Ticket { return Ticket{clock: t.fence.clock.Load(), at: t.Now()} }
+// Ticket notes the time. Call it before the read, so that an invalidation during the
+// read drops the copy.
+func (t *Tier) Ticket() Ticket { return Ticket{clock: t.fence.clock.Load(), at: t.fence.Now()} }
 
 // Source is where a Value came from, and how long it lasts.
 type Source struct {
 	Key                    string
-	Tags                   []string
-	Bytes                  int // that the Value takes
+	EndedBy                []string // the other keys whose invalidation ends it
+	Bytes                  int      // that the Value takes
 	FreshUntil, StaleUntil entry.Millis
 }
 
@@ -189,7 +169,7 @@ func (t *Tier) Put(value Value, ticket Ticket, from Source) {
 	c := &Copy{Value: value, key: from.Key, clock: ticket.clock, staleUntil: sinceOrigin(from.StaleUntil)}
 	c.freshUntil = ticket.at + min(sinceOrigin(from.FreshUntil)-ticket.at, t.config.MaxAge)
 	c.stripes = append(c.stripes, t.fence.stripe(from.Key))
-	for _, tag := range from.Tags {
+	for _, tag := range from.EndedBy {
 		c.stripes = append(c.stripes, t.fence.stripe(tag))
 	}
 	c.weight = uint32(min(max(t.config.leastWeight(), bookkeeping+len(from.Key)+from.Bytes), math.MaxInt32))
@@ -203,13 +183,8 @@ func (t *Tier) Remove(key string) { t.copies.Invalidate(maphash.String(t.fence.s
 
 // Close frees the copies.
 func (t *Tier) Close() {
-	if t.Enabled() {
-		t.fence.remove(t)
-		t.sweeper.Stop()
-		t.copies.InvalidateAll()
-		t.copies.StopAllGoroutines()
-	}
-	if t.release() {
-		t.fence.tasks.Stop()
-	}
+	t.fence.remove(t)
+	t.sweeper.Stop()
+	t.copies.InvalidateAll()
+	t.copies.StopAllGoroutines()
 }

@@ -3,13 +3,11 @@ package local
 import (
 	"hash/maphash"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 
 	"github.com/maypok86/otter/v2"
 
 	"github.com/bestby-go/bestby/internal/entry"
-	"github.com/bestby-go/bestby/internal/shared"
 )
 
 const (
@@ -24,8 +22,8 @@ const (
 	fullMemoSample = 64
 )
 
-// A memoTable is the memos of one backend.
-type memoTable struct {
+// Memos is the memory that the Memos of one backend share.
+type Memos struct {
 	values *otter.Cache[uint64, *decoded]
 	full   atomic.Bool
 }
@@ -43,30 +41,31 @@ type decoded struct {
 // Memo keeps a Cache's values decoded. Unlike a Tier it is never trusted: the backend
 // is read on each hit, and the memo spares only the decoding of an unchanged entry.
 type Memo struct {
-	table   *memoTable
-	seed    maphash.Seed
-	release func() (last bool)
+	table *Memos
+	seed  maphash.Seed
 }
 
-// OpenMemo returns a Memo in a backend's shared map, to be closed once.
-func OpenMemo(backend *sync.Map) *Memo {
-	m := &Memo{seed: maphash.MakeSeed()}
-	m.table, m.release = shared.Acquire(backend, func() *memoTable {
-		t := &memoTable{}
-		t.values = otter.Must(&otter.Options[uint64, *decoded]{
-			MaximumWeight: memoBytes,
-			Weigher:       func(_ uint64, d *decoded) uint32 { return d.weight },
-			Executor:      inCaller,
-			OnAtomicDeletion: func(e otter.DeletionEvent[uint64, *decoded]) {
-				if e.WasEvicted() {
-					t.full.Store(true)
-				}
-			},
-		})
-		return t
+// NewMemos returns an empty Memos.
+func NewMemos() *Memos {
+	t := &Memos{}
+	t.values = otter.Must(&otter.Options[uint64, *decoded]{
+		MaximumWeight: memoBytes,
+		Weigher:       func(_ uint64, d *decoded) uint32 { return d.weight },
+		Executor:      inCaller,
+		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, *decoded]) {
+			if e.WasEvicted() {
+				t.full.Store(true)
+			}
+		},
 	})
-	return m
+	return t
 }
+
+// Open returns the Memo of one Cache, to be closed once.
+func (t *Memos) Open() *Memo { return &Memo{table: t, seed: maphash.MakeSeed()} }
+
+// Close is for when every Memo has been closed.
+func (t *Memos) Close() { t.values.StopAllGoroutines() }
 
 // Get returns the value of e, which nobody may change, or nil. Known is set if the
 // memo has the key, even with another value.
@@ -81,8 +80,8 @@ func (m *Memo) Get(key string, e *entry.Entry) (value any, known bool) {
 	return d.value, true
 }
 
-// Wants reports whether a key that the memo does not have is worth a Put.
-func (m *Memo) Wants() bool { return !m.table.full.Load() || rand.Uint32()%fullMemoSample == 0 }
+// HasRoom reports whether a key that the memo does not have is worth a Put.
+func (m *Memo) HasRoom() bool { return !m.table.full.Load() || rand.Uint32()%fullMemoSample == 0 }
 
 // Put keeps the value of e, which takes so many bytes.
 func (m *Memo) Put(key string, e *entry.Entry, value any, bytes int) {
@@ -101,7 +100,4 @@ func (m *Memo) Close() {
 	}
 	m.table.values.CleanUp()
 	m.table.full.Store(false)
-	if m.release() {
-		m.table.values.StopAllGoroutines()
-	}
 }

@@ -18,7 +18,7 @@ const (
 
 func (t *Tier) sweepSoon() {
 	select {
-	case t.stirred <- struct{}{}:
+	case t.needsSweep <- struct{}{}:
 	default:
 	}
 }
@@ -29,10 +29,10 @@ func (t *Tier) sweep() {
 	for next := never; ; {
 		var expiry <-chan time.Time
 		if next != never {
-			expiry = time.After(max(1, next-t.Now()))
+			expiry = time.After(max(1, next-t.fence.Now()))
 		}
 		select {
-		case <-t.stirred:
+		case <-t.needsSweep:
 		case <-expiry:
 		case <-ctx.Done():
 		}
@@ -47,7 +47,7 @@ func (t *Tier) sweep() {
 
 // freeDead returns when the next of the remaining copies expires.
 func (t *Tier) freeDead() (next time.Duration) {
-	now, next := t.Now(), never
+	now, next := t.fence.Now(), never
 	for hash, c := range t.copies.All() {
 		if expires := max(c.freshUntil, c.staleUntil); expires <= now || c.invalidated() {
 			t.copies.Invalidate(hash) // at worst this drops a newer copy

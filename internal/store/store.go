@@ -41,8 +41,8 @@ type Store struct {
 }
 
 // Open returns a Store, to be closed once. It does no I/O.
-func Open(b backend.Backend, space entry.Space, r *report.Reporter) Store {
-	k := keyspace.Open(b, space, r, keyspace.Storing)
+func Open(b backend.Backend, breaker *keyspace.Breaker, space entry.Space, r *report.Reporter) Store {
+	k := keyspace.New(b, breaker, space, r, keyspace.Storing)
 	return Store{
 		keyspace:    k,
 		turns:       &turns{byKey: map[string]*turn{}},
@@ -51,10 +51,7 @@ func Open(b backend.Backend, space entry.Space, r *report.Reporter) Store {
 }
 
 // Close stops the Store's goroutines.
-func (s Store) Close() {
-	s.revocations.Close()
-	s.keyspace.Close()
-}
+func (s Store) Close() { s.revocations.Close() }
 
 // Key names a record.
 type Key struct {

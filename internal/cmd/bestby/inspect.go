@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strconv"
 	"time"
 
@@ -15,29 +16,32 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/codec"
 	"github.com/bestby-go/bestby/internal/entry"
 )
 
 type inspection struct {
-	Key          string     `json:"key"`
-	Kind         string     `json:"kind"`
-	Deadline     time.Time  `json:"deadline,omitzero"`
-	LifetimeMS   int64      `json:"server_lifetime_ms"` // -1 if it has none
-	Bytes        int        `json:"bytes"`
-	Cleared      bool       `json:"cleared,omitempty"` // it is older than its Cache's last Clear
-	Tags         []keyState `json:"tags,omitempty"`
-	Dependencies []keyState `json:"dependencies,omitempty"`
-	Value        string     `json:"value,omitempty"`
+	Key          string      `json:"key"`
+	Kind         string      `json:"kind"`
+	Deadline     time.Time   `json:"deadline,omitzero"`
+	LifetimeMS   int64       `json:"server_lifetime_ms"` // -1 if it has none
+	Bytes        int         `json:"bytes"`
+	Cleared      bool        `json:"cleared,omitempty"`   // it is older than its Cache's last Clear
+	Restarted    bool        `json:"restarted,omitempty"` // it is older than its server's last restart or failover
+	Tags         []basisPart `json:"tags,omitempty"`
+	Dependencies []basisPart `json:"dependencies,omitempty"`
+	Value        string      `json:"value,omitempty"`
 }
 
-// A keyState says whether a tag or a dependency is as it was when the entry was loaded.
-type keyState struct {
+// A basisPart says whether a tag or a dependency is as it was when the entry was loaded.
+type basisPart struct {
 	Key     string `json:"key"`
 	Current bool   `json:"current"`
 }
 
-func (k keyState) String() string {
+func (k basisPart) String() string {
 	if k.Current {
 		return printable(k.Key) + " (current)"
 	}
@@ -71,7 +75,7 @@ func inspect(ctx context.Context, c *call) error {
 	} else if e.Deadline != 0 || e.LeaseUntil != 0 {
 		result.Deadline = max(e.Deadline, e.LeaseUntil).Time().UTC()
 	}
-	if err := s.checkValidity(ctx, &e, &result); err != nil {
+	if err := s.checkValidity(ctx, e, &result); err != nil {
 		return err
 	}
 	if *showValue {
@@ -86,49 +90,96 @@ func inspect(ctx context.Context, c *call) error {
 	return nil
 }
 
-// checkValidity adds to result the state of the other keys that can invalidate e.
-func (s *server) checkValidity(ctx context.Context, e *entry.Entry, result *inspection) error {
-	if e.Cached() && e.Deadline != 0 { // a lease with no previous value has nothing to clear
-		marker, err := s.readEntry(ctx, entry.MarkerOf(result.Key))
-		if err != nil {
-			return err
-		}
-		result.Cleared = e.Cleared < marker.MarkerVersion()
+// checkValidity adds to result what the library would make of e. It asks about each
+// part of e alone, so as to show all that is wrong, and not only the first cause.
+func (s *server) checkValidity(ctx context.Context, e entry.Entry, result *inspection) error {
+	known, err := s.gatherEvidence(ctx, result.Key, &e)
+	if err != nil {
+		return err
+	}
+	causeOf := func(part entry.Entry, life, marker uint64) entry.Cause {
+		stored := entry.Stored{Entry: part, ServerLife: life}
+		return stored.Validity(marker, known, entry.Now()).Cause
+	}
+	if e.Cached() {
+		own := e
+		own.Stamps, own.Dependencies = nil, nil
+		result.Restarted = causeOf(own, known[result.Key].ServerLife, 0) == entry.Restarted
+		result.Cleared = causeOf(own, 0, known.Marker(entry.SpaceOf(result.Key))) == entry.Cleared
 	}
 	for _, stamp := range e.Stamps {
-		tag, err := s.readEntry(ctx, stamp.Tag)
-		if err != nil {
-			return err
-		}
-		result.Tags = append(result.Tags, keyState{Key: stamp.Tag, Current: tag.Version() != 0 && tag.Version() == stamp.Version})
+		cause := causeOf(entry.Entry{Stamps: []entry.Stamp{stamp}}, 0, 0)
+		result.Tags = append(result.Tags, basisPart{Key: stamp.Tag, Current: cause == entry.Valid})
 	}
 	for _, d := range e.Dependencies {
-		current, err := s.isCurrent(ctx, d)
-		if err != nil {
-			return err
-		}
-		result.Dependencies = append(result.Dependencies, keyState{Key: d.Key, Current: current})
+		cause := causeOf(entry.Entry{Dependencies: []entry.Dependency{d}}, 0, 0)
+		result.Dependencies = append(result.Dependencies, basisPart{Key: d.Key, Current: cause == entry.Valid})
 	}
 	return nil
 }
 
-// readEntry returns the zero Entry if the key is missing or holds something else,
-// since the library treats those alike.
-func (s *server) readEntry(ctx context.Context, key string) (e entry.Entry, err error) {
-	stored, err := s.read(ctx, key)
-	if err != nil || stored == nil || e.Decode(key, stored.value) != nil {
-		return entry.Entry{}, err
+// evidence is an [entry.Evidence]: the keys that have been read.
+type evidence map[string]*entry.Stored
+
+func (e evidence) Stored(key string) *entry.Stored { return e[key] }
+func (e evidence) Marker(of entry.Space) uint64    { return e[of.Marker()].MarkerVersion() }
+
+// Deadline is the entry's own, since the command does not know the application's policy.
+func (evidence) Deadline(_ entry.Space, inner *entry.Entry) entry.Millis { return inner.Deadline }
+
+// gatherEvidence reads all the keys that can end e, which is under key.
+func (s *server) gatherEvidence(ctx context.Context, key string, e *entry.Entry) (evidence, error) {
+	var names []string
+	if e.Cached() {
+		names = append(names, key, entry.SpaceOf(key).Marker())
 	}
-	return e, nil
+	for _, stamp := range e.Stamps {
+		names = append(names, stamp.Tag)
+	}
+	for _, d := range e.Dependencies {
+		names = append(names, d.Key, entry.SpaceOf(d.Key).Marker())
+	}
+	results, err := s.readAll(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	known := evidence{}
+	for i, name := range names {
+		stored := &entry.Stored{}
+		_ = stored.Decode(name, results[i].Value) // the library takes what is no entry for a missing key
+		if e.Cached() {                           // a Store's entries outlast a restart
+			stored.ServerLife = results[i].Life
+		}
+		known[name] = stored
+	}
+	return known, nil
 }
 
-// isCurrent reports whether the entry of d is unchanged, unexpired and not cleared.
-func (s *server) isCurrent(ctx context.Context, d entry.Dependency) (bool, error) {
-	e, errEntry := s.readEntry(ctx, d.Key)
-	marker, errMarker := s.readEntry(ctx, entry.MarkerOf(d.Key))
-	inner := e.ForShape(d.Key, d.Shape)
-	current := inner.Content() == d.Content && inner.Deadline > entry.Now() && inner.Cleared >= marker.MarkerVersion()
-	return current, cmp.Or(errEntry, errMarker)
+// readAll reads from Redis as the library does, so as to learn the life of each server.
+func (s *server) readAll(ctx context.Context, names []string) ([]backend.Result, error) {
+	results := make([]backend.Result, len(names))
+	if s.isMemcached() {
+		for i, name := range names {
+			raw, err := s.read(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			if raw != nil {
+				results[i].Value = raw.value
+			}
+		}
+		return results, nil
+	}
+	b, err := goredis.New(s.redis, goredis.WithTimeout(timeout), goredis.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return nil, err
+	}
+	defer b.Close()
+	b.Get(ctx, names, results)
+	for _, result := range results {
+		err = cmp.Or(err, result.Err)
+	}
+	return results, err
 }
 
 func (r inspection) write(w io.Writer) {
@@ -139,6 +190,9 @@ func (r inspection) write(w io.Writer) {
 	fmt.Fprintf(w, "key\t%s\nkind\t%s\ndeadline\t%s\nserver lifetime\t%s\nsize\t%s\n", printable(r.Key), r.Kind, describeTime(r.Deadline), lifetime, byteSize(int64(r.Bytes)))
 	if r.Cleared {
 		fmt.Fprintln(w, "cleared\tyes, so it is a miss")
+	}
+	if r.Restarted {
+		fmt.Fprintln(w, "before a restart\tyes, so it is a miss unless the backend has WithWarmFailover")
 	}
 	for _, tag := range r.Tags {
 		fmt.Fprintf(w, "tag\t%v\n", tag)
@@ -163,14 +217,14 @@ func describePayload(payload []byte, mayBeCBOR bool) string {
 	}
 }
 
-// An item is what a server holds under a key.
-type item struct {
+// A rawValue is what a server has under a key.
+type rawValue struct {
 	value      []byte
 	lifetimeMS int64 // -1 if it has none
 }
 
 // read returns nil if the key is missing.
-func (s *server) read(ctx context.Context, key string) (*item, error) {
+func (s *server) read(ctx context.Context, key string) (*rawValue, error) {
 	if !s.isMemcached() {
 		return s.readRedis(ctx, key)
 	}
@@ -182,7 +236,7 @@ func (s *server) read(ctx context.Context, key string) (*item, error) {
 	return nil, nil
 }
 
-func (s *server) readRedis(ctx context.Context, key string) (*item, error) {
+func (s *server) readRedis(ctx context.Context, key string) (*rawValue, error) {
 	lifetimeMS, err := s.redis.Do(ctx, "pttl", key).Int64()
 	if err != nil {
 		return nil, err
@@ -196,10 +250,10 @@ func (s *server) readRedis(ctx context.Context, key string) (*item, error) {
 	case err != nil:
 		return nil, err
 	}
-	return &item{value: value, lifetimeMS: lifetimeMS}, nil
+	return &rawValue{value: value, lifetimeMS: lifetimeMS}, nil
 }
 
-func (s *server) readMemcached(ctx context.Context, addr, key string) (*item, error) {
+func (s *server) readMemcached(ctx context.Context, addr, key string) (*rawValue, error) {
 	client, err := s.memcachedClient(addr)
 	if err != nil {
 		return nil, err
@@ -220,5 +274,5 @@ func (s *server) readMemcached(ctx context.Context, addr, key string) (*item, er
 	var code string
 	var seconds int64
 	_, _ = fmt.Sscanf(lines[0], "%s t%d", &code, &seconds) // 0 if it has just expired
-	return &item{value: got.Value, lifetimeMS: max(-1, seconds*1000)}, nil
+	return &rawValue{value: got.Value, lifetimeMS: max(-1, seconds*1000)}, nil
 }

@@ -38,8 +38,9 @@ func (w *sweeper) deleteExpired(ctx context.Context, n node, p *page) error {
 	if there, err := n.Time(ctx).Result(); err == nil {
 		now = min(now, entry.At(there))
 	}
-	space := keyspace.Open(b, entry.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil), keyspace.Inspecting)
-	defer space.Close()
+	breaker := keyspace.NewBreaker()
+	defer breaker.Close()
+	space := keyspace.New(b, breaker, entry.Space{}, report.New("sweep", slog.New(slog.DiscardHandler), nil), keyspace.Inspecting)
 	for names := range slices.Chunk(entries, 64) { // values can be large
 		ops, err := removals(ctx, space, names, now)
 		if err != nil {

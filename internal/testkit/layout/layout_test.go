@@ -25,9 +25,9 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"aside/asidescs"},
 		{"aside", "aside/outbox", "backend/memory", "backend/backendtest", "internal/coalesce"},
 		{"internal/cache", "internal/store"},
-		{"internal/invalidate", "internal/flight", "internal/local"},
+		{"internal/invalidate", "internal/admit", "internal/local"},
 		{"internal/keyspace"},
-		{"internal/entry", "internal/codec", "internal/report", "internal/shared", "internal/task", "negative", "ttl"},
+		{"internal/entry", "internal/codec", "internal/report", "internal/task", "negative", "ttl"},
 		{"backend"},
 	}
 	for i, layer := range layers {

@@ -6,12 +6,12 @@ var guards = []guard{
 	{"a repayment pays only the debts that arose before it left", "invalidate/repay.go", []edit{
 		{"errs[i] == nil && d.serial <= serial", "errs[i] == nil"},
 	}},
-	{"debts are checked before the read", "cache/observe.go", []edit{
-		{"case c.invalidations.Owes(name) || slices.ContainsFunc(tags, c.invalidations.Owes):", "case false:"},
-		{"if v.at, v.cleared = at, cleared; !v.state.Storable() {", `if v.state.Storable() && (c.invalidations.Owes(it.Query.Name) || slices.ContainsFunc(it.Query.Tags, c.invalidations.Owes)) {
-			v.state, cells = entry.Held, cells[1:]
-		}
-		if v.at, v.cleared = at, cleared; !v.state.Storable() {`},
+	{"debts are checked before the read", "cache/read.go", []edit{
+		{"case c.invalidations.Owes(name) || slices.ContainsFunc(others, c.invalidations.Owes):", "case false:"},
+		{"v.cell, cells = cells[0], cells[1:]", `v.cell, cells = cells[0], cells[1:]
+		if c.invalidations.Owes(w.Query.Name) || slices.ContainsFunc(w.Query.Tags, c.invalidations.Owes) {
+			v.state = entry.Held
+		}`},
 	}},
 	{"an owed delete keeps its ReplicaLag", "invalidate/ledger.go", []edit{
 		{"t.lag = max(t.lag, d.target.lag)", "t.lag = 0"},
@@ -25,14 +25,14 @@ var guards = []guard{
 		{"case s.busy != nil:", "case false:"},
 	}},
 	{"a tag has the longest ReplicaLag of the process", "invalidate/invalidate.go", []edit{
-		{"c.hub.longestLag(topic)))", "c.lag))"},
+		{"entry.Span(c.hub.caches.LongestLag(topic))", "c.lag"},
 	}},
 	{"a release keeps the holds of other processes", "invalidate/hold.go", []edit{
 		{"case now < lapses+holdTime:", "case lapses < 0:"},
 	}},
 	{"a release keeps the hold of another Write in the process", "invalidate/hold.go", []edit{
 		{"s.writes--", "s.writes = 0"},
-		{"s := h.keys[t.key]", "s := h.stateOf(c, t)"},
+		{"s := h.keys[t.key]", "s := h.stateOfLocked(c, t)"},
 	}},
 	{"a hold outlasts a commit that is in doubt", "invalidate/write.go", []edit{
 		{"w.unsure.Load() > 0", "false"},
@@ -42,99 +42,101 @@ var guards = []guard{
 	}},
 
 	// Leases.
-	{"a lease drops the value that it carries if a tag has changed", "cache/lease.go", []edit{
-		{" || !slices.Equal(stamps, e.Stamps[:len(stamps)]) {", " || copy(e.Stamps, stamps) < 0 {"},
+	{"a fill replaces only its own lease", "cache/load.go", []edit{
+		{"			ops = append(ops, *op)\n", "op.If = backend.Always\nops = append(ops, *op)\n"},
 	}},
-	{"a lease whose outcome is unknown is never used", "cache/lease.go", []edit{
-		{"if errs[i] != nil {", "if errors.Is(errs[i], backend.ErrConflict) {"},
+	{"a lease drops the value that it carries if a tag has changed", "cache/load.go", []edit{
+		{"slices.Equal(stamps, previous.Stamps[:len(stamps)])", "copy(previous.Stamps, stamps) >= 0"},
+	}},
+	{"a lease whose write got no answer is never used", "cache/load.go", []edit{
+		{"if err != nil {\n\t\t\t// A write that got no answer", "if errors.Is(err, backend.ErrConflict) {\n//"},
 	}},
 	{"the last good value is read afresh", "cache/stale.go", []edit{
-		{"&Item{Query: f.Work.item.Query})", "&Item{Query: f.Work.item.Query, seen: f.Work.item.seen})"},
-		{"c.observe(ctx, &keyspace.Batch{}, items)", "_ = keyspace.Batch{}"},
+		{"c.lookUp(ctx, wants)", "for _, w := range wants { w.seen = w.flight.seen }"},
 	}},
 
 	// Shared loads.
-	{"a poll takes the clock before its read", "cache/poll.go", []edit{
-		{"asOf := c.flights.Tick()\n\t\tc.observe(ctx, &batch, items)", "c.observe(ctx, &batch, items)\nasOf := c.flights.Tick()"},
+	{"a poll takes the clock before its read", "cache/flight.go", []edit{
+		{"began := t.tick()\n\t\tc.lookUp(ctx, wants)", "c.lookUp(ctx, wants)\nbegan := t.tick()"},
 	}},
-	{"a caller shares an earlier load only if it saw its lease", "flight/flight.go", []edit{
-		{"p.Lease != 0 && p.Lease == c.Lease", "p.Lease != 0"},
+	{"a caller shares an earlier load only if it saw its lease", "cache/flight.go", []edit{
+		{"p.lease != 0 && p.lease == seen.leaseToken()", "p.lease != 0"},
 	}},
-	{"a caller shares an earlier load only before its deadline", "flight/flight.go", []edit{
-		{"sawLease && (p.Deadline.IsZero() || c.SeenAt.Before(p.Deadline))", "sawLease"},
+	{"a caller shares an earlier load only before its deadline", "cache/flight.go", []edit{
+		{"sawLease && (p.deadline.IsZero() || seen.at.Before(p.deadline))", "sawLease"},
 	}},
-	{"an absence has a deadline for those who share its load", "cache/fill.go", []edit{
-		{" || c.config.Negative.Lifetime() > 0", ""},
+	{"an absence has a deadline for those who share its load", "cache/load.go", []edit{
+		{" || l.cache.config.Negative.Lifetime() > 0", ""},
 	}},
-	{"a caller takes only an answer that is fresh for it", "flight/flight.go", []edit{
-		{"if f.offered && f.proof.covers(s.caller) {", "if f.offered {"},
+	{"a caller takes only an answer that is fresh for it", "cache/flight.go", []edit{
+		{"f.offered && f.proof.covers(r.start, &w.seen) {", "f.offered {"},
 	}},
 	{"a load inside Write is not shared", "cache/read.go", []edit{
-		{"it.seen.state, it.alone = entry.Held, true", "it.seen.state = entry.Held"},
+		{"w.seen.state, w.sharing = entry.Held, sharesNothing", "w.seen.state = entry.Held"},
 	}},
 
 	// Entries that are built from others.
 	{"an entry has the stamps of those that it read", "cache/basis.go", []edit{
-		{"l.stamps = append(l.stamps, stamps...)", "_ = stamps"},
+		{"append(o.draft.Stamps, b.stamps...)", "append(o.draft.Stamps, b.stamps[:0]...)"},
 	}},
 	{"an entry has the dependencies of those that it read", "cache/basis.go", []edit{
 		{"range e.Dependencies {", "range e.Dependencies[:0] {"},
 	}},
-	{"a hit checks the content of its dependencies", "cache/check.go", []edit{
-		{"inner.Content() == d.Content && ", ""},
+	{"a hit checks the content of its dependencies", "entry/validity.go", []edit{
+		{"if s.content != d.Content {", "if false {"},
 	}},
-	{"a hit checks the stamps that its load showed", "cache/check.go", []edit{
-		{"tag.Version() != stamp.Version {", "false {"},
+	{"a hit checks the stamps that its load showed", "entry/validity.go", []edit{
+		{"case tag == nil:\n\t\t\tresult.Cause = Unverified", "case tag == nil:"},
 	}},
 	{"nothing is stored after an inner answer that was not", "cache/basis.go", []edit{
-		{"if b.uncached || tooMany {", "if tooMany {"},
+		{"unstorable: set.uncached, ", ""},
 	}},
 	{"a stale inner answer makes the outer one stale", "cache/basis.go", []edit{
-		{"b.stale = b.stale || a.Stale", ""},
+		{"set.stale || o.Stale", "false"},
 	}},
-	{"a lease does not vouch for the dependencies of its load", "cache/fill.go", []edit{
-		{"if fill.derived || ", "if "},
+	{"a lease does not vouch for the dependencies of its load", "cache/load.go", []edit{
+		{"if o.derived || ", "if "},
 	}},
 	{"a copy goes with what it was built from", "cache/copies.go", []edit{
-		{"from.Tags = slices.Concat(from.Tags, names, markers)", "_ = markers"},
+		{"from.EndedBy = append(from.EndedBy, names...)", ""},
 	}},
-	{"a value with a new tag is loaded again", "cache/tagsfor.go", []edit{
-		{"if results[i].forgo(); known.usable(results[i].tags) {", "if !known.stamp(&results[i]) {\nresults[i].forgo()\n} else if false {"},
+	{"a value with a new tag is loaded again", "cache/tags.go", []edit{
+		{"if o := &outcomes[i]; !versions.stamp(o) {", "versions.readNew(ctx, c, slices.Clone(outcomes[i].tags))\nif o := &outcomes[i]; !versions.stamp(o) {"},
 	}},
 
 	// Clear.
-	{"an entry from before the marker is a miss", "cache/observe.go", []edit{
-		{"case v.cell.Cleared < v.cleared:", "case false:"},
+	{"an entry from before the marker is a miss", "entry/validity.go", []edit{
+		{"s.Cleared < marker {", "false {"},
 	}},
-	{"a hit checks the markers of its dependencies", "cache/check.go", []edit{
-		{" && inner.Cleared >= k.cache.markerVersion(entry.MarkerOf(d.Key))", ""},
+	{"a hit checks the markers of its dependencies", "entry/validity.go", []edit{
+		{" || inner.Cleared < evidence.Marker(space)", ""},
 	}},
 	{"Clear waits until every process has looked", "cache/clear.go", []edit{
 		{"!task.Sleep(ctx, clearWait)", "!task.Sleep(ctx, 0)"},
 	}},
-	{"a lease does not vouch for a replica that lags behind a Clear", "cache/fill.go", []edit{
-		{"fill.derived || c.lagsBehindClear(j) {", "fill.derived {"},
+	{"a lease does not vouch for a replica that lags behind a Clear", "cache/load.go", []edit{
+		{"o.derived || l.lagsBehindClear() {", "o.derived {"},
 	}},
-	{"a Clear holds at once for the other Caches of its process", "cache/markers.go", []edit{
-		{"version := c.siblings.cleared(key)", "var version uint64"},
+	{"a Clear holds at once for the other Caches of its process", "cache/clear.go", []edit{
+		{"version := m.cache.commons.marker(of)", "var version uint64"},
 	}},
-	{"a load from before a Clear is not shared", "cache/board.go", []edit{
-		{"case end.cleared < it.seen.cleared:", "case false:"},
+	{"a load from before a Clear is not shared", "cache/flight.go", []edit{
+		{"case o.marker < w.seen.marker:", "case false:"},
 	}},
 
 	// The local tier.
 	{"local copies are forgotten after the delete", "invalidate/invalidate.go", []edit{
-		{"\t\tc.forget(t.key)\n", "_ = t\n"},
-		{"var missed []debt", "for _, t := range targets { c.forget(t.key) }\nvar missed []debt"},
+		{"\t\tc.hub.forget(t.key)\n", "_ = t\n"},
+		{"var missed []debt", "for _, t := range targets { c.hub.forget(t.key) }\nvar missed []debt"},
 	}},
-	{"a copy counts from before its read", "cache/read.go", []edit{
-		{"c.updateLocal(ctx, r, it, ticket)", "c.updateLocal(ctx, r, it, c.local.Ticket())"},
+	{"a copy counts from before its read", "cache/copies.go", []edit{
+		{"p.keep(w, ticket)", "p.keep(w, p.ticket())"},
 	}},
 	{"only the leader of a tagged load keeps a copy", "cache/copies.go", []edit{
-		{"case it.joined && len(it.Query.Tags) > 0:", "case false:"},
+		{"case w.flight != nil && w.role == follows && len(w.Query.Tags) > 0:", "case false:"},
 	}},
-	{"a loader is never served a copy", "cache/read.go", []edit{
-		{"c.local.Enabled() && call.scope == nil &&", "c.local.Enabled() &&"},
+	{"a loader is never served a copy", "cache/copies.go", []edit{
+		{"p.tier != nil && call.scope == nil &&", "p.tier != nil &&"},
 	}},
 	{"copies are not served on a silent link", "local/fence.go", []edit{
 		{"s != nil && int64(now) < s.liveUntil.Load() &&", "s != nil && s.liveUntil.Load() != 0 &&"},
@@ -143,6 +145,6 @@ var guards = []guard{
 		{" && s.began.Load() <= clock", ""},
 	}},
 	{"an invalidated copy is no last good value", "local/local.go", []edit{
-		{"t.Now() >= c.staleUntil || c.invalidated()", "t.Now() >= c.staleUntil"},
+		{"t.fence.Now() >= c.staleUntil || c.invalidated()", "t.fence.Now() >= c.staleUntil"},
 	}},
 }

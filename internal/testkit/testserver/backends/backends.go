@@ -90,7 +90,9 @@ func (s *Site) Dial(addr string, timeout time.Duration) backend.Backend {
 		client := Owned(memcache.New(addr), nil)(s.t)
 		return Owned(memcached.New(client, memcached.WithTimeout(timeout)))(s.t)
 	}
-	return &Process{Backend: s.memory}
+	p := &Process{Backend: s.memory}
+	backend.Expose(p)
+	return p
 }
 
 // Process is one process's view of a memory backend that others use too.
@@ -101,6 +103,16 @@ type Process struct {
 
 // Shared implements [backend.Backend].
 func (p *Process) Shared() *sync.Map { return &p.shared }
+
+// Plain returns b without its optional interfaces, as a process of its own.
+func Plain(b backend.Backend) backend.Backend { return &plain{Backend: b} }
+
+type plain struct {
+	backend.Backend
+	shared sync.Map
+}
+
+func (p *plain) Shared() *sync.Map { return &p.shared }
 
 // OpenRelayed returns a backend behind a relay of its own.
 func (s *Site) OpenRelayed(timeout time.Duration) (backend.Backend, *testserver.Relay) {

@@ -1,0 +1,478 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bestby-go/bestby/internal/admit"
+	"github.com/bestby-go/bestby/internal/entry"
+	"github.com/bestby-go/bestby/internal/task"
+)
+
+// This file lets the callers in one process share one answer for each key. A want that
+// missed joins its key's flight, leads that if it is new, waits, and leaves with the
+// answer if that is fresh for it. The leader gets the answer from a load (load.go), or by
+// polling if another process has the lease.
+
+const (
+	// nestedWait is how long a read inside a loader waits for another's load. Two
+	// loaders that read each other's keys would otherwise wait for ever.
+	nestedWait = time.Second
+
+	// A poll comes after a fraction of the time that the flight has waited. So it ends
+	// soon after a quick load, and asks rarely during a slow one.
+	pollFraction = 16
+	minPoll      = time.Millisecond
+	maxPoll      = 250 * time.Millisecond
+)
+
+// errLeaseFailed is the outcome of a poll when the other process's load ended with no
+// value, or took too long. No caller gets it.
+var errLeaseFailed = errors.New("another process's load has failed")
+
+type phase uint8
+
+const (
+	preparing phase = iota // it waits for a slot, a lease, or another process's load
+	loading                // a loader has been called
+	decided                // the outcome is known, and is being stored
+	finished               // it is over, with or without an outcome
+)
+
+// A flight gets one outcome for one key, for all the callers that may share it.
+type flight struct {
+	// The leader sets these, and the first load the lease. They are read-only once the
+	// flight is loading.
+	query    Query
+	seen     view
+	storable bool                                  // the leader's view allowed a lease
+	link     func(context.Context) context.Context // from the Observer, or nil
+	lease    lease
+	done     chan struct{} // closed when it is finished
+
+	// The table's mutex guards the rest.
+	phase   phase
+	load    *load // its first; nil while it polls
+	running int   // its loaders that have not returned; more than one if the first hangs
+	proof   proof // of the outcome, or else of the latest load
+	outcome Outcome
+	offered bool    // outcome is set
+	next    *flight // where its callers went if they got no answer
+
+	waiters      int
+	earlyWaiters int  // those that came before the load began
+	hang         hang // slow.go
+}
+
+// A proof says for which callers an outcome is fresh.
+type proof struct {
+	began    uint64    // the clock when the load, or the poll that answered, began
+	lease    uint64    // the token of the lease under which it was loaded, or 0
+	deadline time.Time // of the value; zero if it has none
+}
+
+// covers reports whether an outcome is fresh for a caller that started at a time on the
+// clock, and saw a view. Sharing by key alone would not be:
+//
+//  1. A load begins, and reads the old row.
+//  2. Another process changes the row and deletes the key.
+//  3. A caller arrives here, joins the load, and gets the old row.
+//
+// So the load must have begun after the caller did. Or else the caller must have seen
+// its lease still in force, which a delete would have removed, and must have come
+// before the value's deadline.
+func (p proof) covers(start uint64, seen *view) bool {
+	if p.began > start {
+		return true
+	}
+	sawLease := p.lease != 0 && p.lease == seen.leaseToken()
+	return sawLease && (p.deadline.IsZero() || seen.at.Before(p.deadline))
+}
+
+// A waiter is a want's part in its flight.
+type waiter struct {
+	flight  *flight // the last that it joined
+	role    role
+	early   bool // it came before the load began
+	sharing sharing
+}
+
+type role uint8
+
+const (
+	follows role = iota // another caller leads the flight
+	loads
+	polls
+)
+
+// sharing says whose loads a want may wait for.
+type sharing uint8
+
+const (
+	sharesAll     sharing = iota
+	sharesLocally         // those of this process, but not another's
+	sharesNothing
+)
+
+// flightTable is the flights of one Cache, and the slots of their loads.
+type flightTable struct {
+	// clock orders events within the process. A caller notes it before its first
+	// lookup; a load or a poll advances it before it begins.
+	clock atomic.Uint64
+
+	mu        sync.Mutex
+	newest    map[string]*flight // for each key
+	slots     *admit.Slots
+	gathering *load // the last batch that was gathered, until it has its slot (batch.go)
+}
+
+func (t *flightTable) init(slots int) {
+	t.newest, t.slots = map[string]*flight{}, admit.New(slots, &t.mu)
+}
+
+func (t *flightTable) now() uint64 { return t.clock.Load() }
+
+// tick returns a time later than every earlier one.
+func (t *flightTable) tick() uint64 { return t.clock.Add(1) }
+
+func newFlight(w *Want) *flight {
+	return &flight{query: w.Query, seen: w.seen, storable: w.seen.state.Storable(), done: make(chan struct{})}
+}
+
+// join puts each want on its key's flight, or on a new one that it leads.
+func (r *Read) join(wants []*Want) {
+	t := &r.cache.flights
+	for _, w := range wants {
+		if r.call.scope.isLoading(r.cache, w.Query.Name) {
+			w.sharing = sharesNothing // it would wait for the loader that makes this call
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range wants {
+		f := r.flightToFollowLocked(w)
+		w.role = follows
+		if f == nil {
+			f = r.flightToLeadLocked(w)
+		} else if f.load != nil {
+			t.slots.Prefer(&f.load.claim)
+		}
+		if w.flight != nil && w.sharing != sharesNothing {
+			w.flight.next = f
+		}
+		w.flight, w.early = f, f.phase == preparing
+		f.countWaiter(w, +1)
+	}
+}
+
+// flightToFollowLocked returns nil if w must lead a flight of its own.
+func (r *Read) flightToFollowLocked(w *Want) *flight {
+	if w.sharing == sharesNothing {
+		return nil
+	}
+	// Callers that left a flight together stay together, even if their next flight
+	// finishes before the last of them has woken.
+	if w.flight != nil {
+		if next := w.flight.next; next != nil && next.offered && next.proof.covers(r.start, &w.seen) {
+			return next
+		}
+	}
+	if f := r.cache.flights.newest[w.Query.Name]; f != nil && r.shouldFollow(f, w) {
+		return f
+	}
+	return nil
+}
+
+func (r *Read) shouldFollow(f *flight, w *Want) bool {
+	switch {
+	case f.phase == preparing:
+		// Its load is yet to begin, and so will be fresh. But the slot that it waits
+		// for may be that of the loader which makes this call.
+		waitsForSlot := f.load != nil && f.load.claim.Waiting()
+		return r.call.scope == nil || !waitsForSlot
+	case f.proof.covers(r.start, &w.seen):
+		return true
+	case f.proof.lease != 0:
+		return false // an invalidation has removed its lease
+	default:
+		// It has no lease, so its outcome will be of no use to w. But if w would get no
+		// lease either, it waits its turn, and the database sees one query at a time.
+		return !w.seen.state.Storable() || f.storable
+	}
+}
+
+func (r *Read) flightToLeadLocked(w *Want) *flight {
+	f := newFlight(w)
+	switch {
+	case w.seen.state != entry.Leased:
+		w.role = loads
+	case w.sharing == sharesAll:
+		w.role = polls
+	default:
+		w.role, f.seen.state = loads, entry.Held // beside that lease, and without storing
+	}
+	if w.sharing != sharesNothing {
+		r.cache.flights.newest[w.Query.Name] = f
+	}
+	return f
+}
+
+func (f *flight) countWaiter(w *Want, change int) {
+	f.waiters += change
+	if w.early {
+		f.earlyWaiters += change
+	}
+}
+
+// lead starts the flights that wants lead. Polls run in the background, so that a batch
+// loads its own keys while it waits for those that other processes load.
+func (r *Read) lead(ctx context.Context, wants []*Want) {
+	c := r.cache
+	var toLoad, toPoll []*flight
+	for _, w := range wants {
+		switch w.role {
+		case loads:
+			toLoad = append(toLoad, w.flight)
+		case polls:
+			toPoll = append(toPoll, w.flight)
+		case follows:
+		}
+	}
+	if toPoll != nil {
+		c.startPolling(toPoll)
+	}
+	if toLoad != nil {
+		takeOwn(wants, r.startLoads(ctx, toLoad, forMiss))
+	}
+}
+
+// takeOwn gives wants what the loader of their own Get returned. Both lists are in the
+// same order, but some wants may have no outcome.
+func takeOwn(wants []*Want, outcomes []Outcome) {
+	for _, w := range wants {
+		if len(outcomes) > 0 && outcomes[0].flight == w.flight {
+			w.Outcome, w.answered, outcomes = outcomes[0], true, outcomes[1:]
+		}
+	}
+}
+
+// wait returns when the flight of each unanswered want has finished, or when the read
+// must end. Meanwhile it loads keys again whose loads seem to hang.
+func (r *Read) wait(ctx context.Context, wants []*Want) {
+	var nextCheck time.Time
+	for rest := wants; len(rest) > 0; {
+		w := rest[0]
+		if w.answered || isClosed(w.flight.done) {
+			rest = rest[1:]
+			continue
+		}
+		now := time.Now()
+		if r.waitingSince.IsZero() {
+			r.waitingSince = now
+		}
+		if !now.Before(nextCheck) {
+			r.retryHung(ctx, rest)
+			nextCheck = time.Now().Add(hangCheckEvery)
+			continue
+		}
+		if r.call.scope != nil && w.role != loads && now.Sub(r.waitingSince) >= nestedWait {
+			w.sharing, rest = sharesNothing, rest[1:]
+			continue
+		}
+
+		select {
+		case <-w.flight.done:
+		case <-time.After(nextCheck.Sub(now)):
+		case <-ctx.Done():
+			return
+		case <-r.cache.untilClosed().Done():
+			return
+		}
+	}
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// leave takes wants off their flights, and returns those that got no answer.
+func (r *Read) leave(ctx context.Context, wants []*Want) (unanswered []*Want) {
+	t := &r.cache.flights
+	timedOut := ctx.Err() != nil // the timeout of a client or a proxy arrives as a cancellation
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range wants {
+		f := w.flight
+		f.countWaiter(w, -1)
+		if !w.answered && f.offered && f.proof.covers(r.start, &w.seen) {
+			w.take(&f.outcome)
+		}
+		if timedOut && f.phase < decided {
+			f.hang.waiterTimedOut = true
+		}
+	}
+	t.dropUnwantedLoadsLocked(wants)
+	return slices.DeleteFunc(wants, func(w *Want) bool { return w.answered })
+}
+
+// take answers w with an outcome that is fresh for it, unless that is of no use.
+func (w *Want) take(o *Outcome) {
+	switch {
+	case errors.Is(o.Err, errLeaseFailed):
+		// If each process waited for the next lease too, the last of N would wait for
+		// N failing loads.
+		w.sharing = sharesLocally
+	case o.marker < w.seen.marker:
+		// A Clear came after the load began. It leaves leases alone, so the proof
+		// cannot show that.
+	case w.role != follows && o.Value != nil:
+		w.Outcome, w.answered = *o, true
+	case o.private:
+		w.sharing = sharesNothing
+	default:
+		w.Outcome, w.answered = *o, true
+		w.Outcome.Value = nil // that is the leader's; this caller decodes its own
+	}
+}
+
+// dropUnwantedLoadsLocked is for wants that have left. If they were the last to wait for
+// a load, that leaves the queue, or may be cancelled for its slot.
+func (t *flightTable) dropUnwantedLoadsLocked(left []*Want) {
+	var last *load
+	for _, w := range left {
+		if l := w.flight.load; l != nil && l != last && w.flight.phase < decided {
+			t.slots.Withdraw(&l.claim)
+			last = l
+		}
+	}
+	if last != nil {
+		t.slots.Reclaim()
+	}
+}
+
+// offerLocked gives f an outcome, which callers that leave early can take. Until f is
+// finished, a later offer replaces it.
+func (f *flight) offerLocked(o Outcome, p proof) {
+	if f.phase != finished {
+		f.phase, f.outcome, f.proof, f.offered = decided, o, p, true
+	}
+}
+
+// finish ends flights, and so wakes their callers. Those that get no answer look again.
+func (t *flightTable) finish(flights ...*flight) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, f := range flights {
+		t.finishLocked(f)
+	}
+}
+
+func (t *flightTable) finishLocked(f *flight) {
+	if f.phase == finished {
+		return
+	}
+	if t.newest[f.query.Name] == f {
+		delete(t.newest, f.query.Name)
+	}
+	f.phase = finished
+	close(f.done)
+}
+
+// finishDesertedLocked finishes the flights that nobody waits for, and returns those
+// that are still under way.
+func (t *flightTable) finishDesertedLocked(flights []*flight) []*flight {
+	return slices.DeleteFunc(flights, func(f *flight) bool {
+		if f.waiters == 0 {
+			t.finishLocked(f)
+		}
+		return f.phase == finished
+	})
+}
+
+// cancelLoads cancels every load, now and from now on.
+func (t *flightTable) cancelLoads() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.slots.Close()
+}
+
+func (c *Cache) startPolling(flights []*flight) {
+	if !c.tasks.Go(func() { c.poll(flights) }) {
+		c.flights.finish(flights...)
+	}
+}
+
+// poll rereads keys that another process has leased, until those loads end. It does
+// that for all the callers in this process.
+func (c *Cache) poll(flights []*flight) {
+	t, ctx, since := &c.flights, c.tasks.Context(), time.Now()
+	for len(flights) > 0 && task.Sleep(ctx, max(minPoll, min(time.Since(since)/pollFraction, maxPoll))) {
+		t.mu.Lock()
+		flights = t.finishDesertedLocked(flights)
+		t.mu.Unlock()
+
+		wants := wantsFor(flights)
+		// Advance the clock before the lookup. A caller that arrives during it may have
+		// come after a delete that the lookup does not show.
+		began := t.tick()
+		c.lookUp(ctx, wants)
+
+		overdue := time.Since(since) > c.config.LoadTimeout+leaseTime
+		flights = flights[:0]
+		for _, w := range wants {
+			if !c.endPoll(w.flight, &w.seen, began, overdue) {
+				flights = append(flights, w.flight)
+			}
+		}
+	}
+	t.finish(flights...)
+}
+
+// wantsFor returns a want for each flight, with which to look its key up again.
+func wantsFor(flights []*flight) []*Want {
+	wants := make([]*Want, len(flights))
+	for i, f := range flights {
+		wants[i] = &Want{Query: f.query, waiter: waiter{flight: f}}
+	}
+	return wants
+}
+
+// endPoll finishes f, unless the lease that it waits for is still in force.
+func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ended bool) {
+	awaited := f.seen.lease()
+	outcome, p := Outcome{marker: seen.marker}, proof{began: began}
+	switch {
+	case seen.state.Fresh():
+		if seen.cell.Kind != entry.Lease { // a fill keeps its lease's token
+			p.lease, p.deadline = seen.cell.Token, seen.cell.Deadline.Time()
+		}
+		if c.decodable(seen) {
+			outcome.answerWith(seen)
+		}
+	case seen.leaseToken() == awaited.Token && !overdue:
+		awaited.LeaseUntil = seen.lease().LeaseUntil
+		return false
+	case awaited.Shape != seen.shape && !overdue:
+		// That load was for another version of the program.
+	case entry.Now() < awaited.LeaseUntil:
+		// The lease went before its time, so the process that had it did not just die.
+		outcome.Err = errLeaseFailed
+	}
+
+	c.flights.mu.Lock()
+	defer c.flights.mu.Unlock()
+	if outcome.entry != nil || outcome.Err != nil {
+		f.offerLocked(outcome, p)
+	}
+	c.flights.finishLocked(f)
+	return true
+}

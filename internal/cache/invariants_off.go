@@ -1,0 +1,5 @@
+//go:build !invariants
+
+package cache
+
+func (*Cache) checkFlightsEnd() {}

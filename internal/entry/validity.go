@@ -1,0 +1,129 @@
+package entry
+
+// Stored is an entry as a server returned it.
+type Stored struct {
+	Entry
+
+	// ServerLife is the life in which the server answered. It is 0 if that is unknown,
+	// or does not matter to the reader.
+	ServerLife uint64
+
+	content uint64 // of Entry, once a dependency has needed it
+}
+
+// outlived reports whether s is from an earlier life of its server. A restart or a
+// failover may have undone its delete. Holds and markers stay in force, since they only
+// forbid caching.
+func (s *Stored) outlived() bool {
+	return s.ServerLife != 0 && s.Life != s.ServerLife && (s.Cached() || s.Kind == Tag)
+}
+
+// Version returns the version of the tag in s, or 0 if it has none that counts.
+func (s *Stored) Version() uint64 {
+	if s.outlived() {
+		return 0
+	}
+	return s.Entry.Version()
+}
+
+// OfOtherShape reports whether another version of the program wrote s, in this life.
+func (s *Stored) OfOtherShape(shape uint32) bool {
+	return s.Cached() && s.Shape != shape && !s.outlived()
+}
+
+// Evidence is what a reader knows of the other keys that can end an entry.
+type Evidence interface {
+	// Stored returns what a tag or a dependency held, or nil if it has not been read.
+	Stored(key string) *Stored
+
+	// Marker returns the greatest known version of a Cache's marker.
+	Marker(of Space) uint64
+
+	// Deadline returns until when the reader would serve e, an entry of that Cache.
+	Deadline(of Space, e *Entry) Millis
+}
+
+// Cause says why an entry is not valid.
+type Cause uint8
+
+// The causes.
+const (
+	Valid             Cause = iota
+	Unverified              // nothing is known against it, but a part of its basis has not been read
+	Restarted               // it is from an earlier life of its server
+	TagChanged              // one of its tags has been deleted, or has gone from the server
+	Cleared                 // it is older than its Cache's last Clear
+	DependencyChanged       // an entry that it was built from has been deleted, or differs
+	DependencyExpired       // such an entry is past its deadline
+)
+
+// Validity is the result of [Stored.Validity].
+type Validity struct {
+	Cause Cause
+	Key   string // the tag or the dependency that is the cause, if one is
+
+	// Until is when the first of a valid entry's dependencies expires, or Forever.
+	Until Millis
+}
+
+// Validity says until when s is valid, or why it is not. A valid entry is one that no
+// invalidation has ended; [Entry.State] says what its own deadline allows. Marker is
+// the greatest known version of the marker of s's Cache.
+//
+// The stamps come before the marker and in their order, so a changed tag of the key
+// itself is named before any other cause but a restart.
+func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity {
+	if s.outlived() {
+		return Validity{Cause: Restarted}
+	}
+	result := Validity{Until: Forever}
+	for _, stamp := range s.Stamps {
+		switch tag := evidence.Stored(stamp.Tag); {
+		case tag == nil:
+			result.Cause = Unverified
+		case tag.Version() != stamp.Version:
+			return Validity{Cause: TagChanged, Key: stamp.Tag}
+		}
+	}
+	if s.Cached() && s.Deadline != 0 && s.Cleared < marker { // a lease without a value has nothing to clear
+		return Validity{Cause: Cleared}
+	}
+	for _, d := range s.Dependencies {
+		stored := evidence.Stored(d.Key)
+		if stored == nil {
+			result.Cause = Unverified
+			continue
+		}
+		space := SpaceOf(d.Key)
+		inner := stored.unchanged(d)
+		if inner == nil || inner.Cleared < evidence.Marker(space) {
+			return Validity{Cause: DependencyChanged, Key: d.Key}
+		}
+		deadline := evidence.Deadline(space, inner)
+		if deadline <= now {
+			return Validity{Cause: DependencyExpired, Key: d.Key}
+		}
+		result.Until = min(result.Until, deadline)
+	}
+	return result
+}
+
+// unchanged returns the entry that d records, if s still is that entry or carries it.
+func (s *Stored) unchanged(d Dependency) *Entry {
+	if s.OfOtherShape(d.Shape) {
+		if carried := s.ForShape(d.Key, d.Shape); carried.Content() == d.Content {
+			return &carried
+		}
+		return nil
+	}
+	if !s.Cached() || s.outlived() {
+		return nil
+	}
+	if s.content == 0 { // many entries of one read may depend on s
+		s.content = s.Content()
+	}
+	if s.content != d.Content {
+		return nil
+	}
+	return &s.Entry
+}
