@@ -18,23 +18,18 @@ type form int
 
 const (
 	applyScript form = iota // does everything; the others are quicker
-	swapScript
 	plainSet
 	setNXGet // since Redis 7; unlike SET NX, it tells a conflict from a key of another type
 	plainDelete
-
-	scriptCount = swapScript + 1
 )
 
 var (
 	//go:embed apply.lua
 	applySource string
-	//go:embed swap.lua
-	swapSource string
 
 	// These are boxed once, and not for each command.
-	sources = [scriptCount]any{applySource, swapSource}
-	hashes  = [scriptCount]any{redis.NewScript(applySource).Hash(), redis.NewScript(swapSource).Hash()}
+	boxedSource any = applySource
+	boxedHash   any = redis.NewScript(applySource).Hash()
 )
 
 func quickestForm(op *backend.Op) form {
@@ -49,16 +44,12 @@ func quickestForm(op *backend.Op) form {
 		return plainSet
 	case op.If == backend.IfAbsent:
 		return setNXGet
-	case op.If == backend.IfHead && len(op.Match) > 0 && op.TTL > 0:
-		return swapScript
 	default:
 		return applyScript
 	}
 }
 
-func (f form) isScript() bool { return f < scriptCount }
-
-// args returns op's command. A script is named by its hash, unless withSource is set.
+// args returns op's command. The script is named by its hash, unless withSource is set.
 func (f form) args(op *backend.Op, withSource bool) []any {
 	key := &op.Key // a pointer is boxed without allocating
 	switch f {
@@ -77,19 +68,15 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 		}
 		return args
 	}
-	verb, script := any("evalsha"), hashes[f]
+	verb, script := any("evalsha"), boxedHash
 	if withSource {
-		verb, script = "eval", sources[f]
+		verb, script = "eval", boxedSource
 	}
 	const deleteKey = -1 // as a lifetime; see apply.lua
-	switch {
-	case f == swapScript:
-		return []any{verb, script, 1, key, op.Match, op.Value, milliseconds(op.TTL)}
-	case op.Delete:
+	if op.Delete {
 		return []any{verb, script, 1, key, int(op.If), op.Match, deleteKey, "", &op.Topic}
-	default:
-		return []any{verb, script, 1, key, int(op.If), op.Match, milliseconds(op.TTL), op.Value, &op.Topic}
 	}
+	return []any{verb, script, 1, key, int(op.If), op.Match, milliseconds(op.TTL), op.Value, &op.Topic}
 }
 
 // milliseconds rounds up.
@@ -117,7 +104,7 @@ func (f form) outcome(cmd *redis.Cmd) error {
 		return errors.New("goredis: a write got no reply")
 	case f == setNXGet: // the reply is the old value
 		return backend.ErrConflict
-	case f.isScript() && reply == int64(0):
+	case f == applyScript && reply == int64(0):
 		return backend.ErrConflict
 	default:
 		return nil

@@ -24,8 +24,8 @@ type node struct {
 
 	refusesMGET  atomic.Bool
 	refusesNXGET atomic.Bool
-	hasScript    [scriptCount]atomic.Bool
-	scratch      sync.Pool // of *bytes.Buffer, for replies to MGET
+	hasScript    atomic.Bool // the server is known to have apply.lua, so its hash is enough
+	scratch      sync.Pool   // of *bytes.Buffer, for replies to MGET
 }
 
 func (b *Backend) newNode(client *redis.Client) *node {

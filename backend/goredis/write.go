@@ -32,7 +32,7 @@ func (n *node) newAttempt(index int, f form) attempt {
 	if f == setNXGet && n.refusesNXGET.Load() {
 		f = plainSet
 	}
-	return attempt{index: index, form: f, withSource: f.isScript() && !n.hasScript[f].Load()}
+	return attempt{index: index, form: f, withSource: f == applyScript && !n.hasScript.Load()}
 }
 
 // try returns the attempts that must follow.
@@ -49,7 +49,7 @@ func (n *node) try(ctx context.Context, attempts []attempt, ops []backend.Op, er
 			continue
 		}
 		if a.withSource && !hasFailed(cmds[i]) {
-			n.hasScript[a.form].Store(true)
+			n.hasScript.Store(true)
 		}
 		errs[a.index] = err
 		switch {
@@ -59,9 +59,9 @@ func (n *node) try(ctx context.Context, attempts []attempt, ops []backend.Op, er
 		case a.form == setNXGet && hasCode(err, "syntax error"):
 			n.refusesNXGET.Store(true)
 			next = append(next, n.newAttempt(a.index, plainSet))
-		case a.form.isScript() && !a.withSource && hasCode(err, "NOSCRIPT "):
-			n.hasScript[a.form].Store(false)
-			next = append(next, attempt{index: a.index, form: a.form, withSource: true})
+		case a.form == applyScript && !a.withSource && hasCode(err, "NOSCRIPT "):
+			n.hasScript.Store(false)
+			next = append(next, attempt{index: a.index, form: applyScript, withSource: true})
 		case hasCode(err, "READONLY "):
 			errs[a.index] = n.noteFailure(fmt.Errorf("%w (%w)", errReplica, err))
 		}
