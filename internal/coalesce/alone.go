@@ -7,7 +7,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// maxLoneWait bounds how long a lone read is deaf to a cancellation and to Close.
+// maxLoneWait bounds how long a lone read can go on after a cancellation or Close.
 const maxLoneWait = 50 * time.Millisecond
 
 // LoneReader is a [Server] that can read on the caller's goroutine, which saves
@@ -21,14 +21,14 @@ type LoneReader interface {
 // LoneWait is how long a [LoneReader] may take. It leaves a lane most of the timeout.
 func LoneWait(m *Mux) time.Duration { return min(m.timeout/5, maxLoneWait) }
 
-// lone is the state of a shard's reads on callers' goroutines. The shard's mutex guards it.
-type lone struct {
-	reader  LoneReader // nil if the server is none
+// loneRead is the state of a shard's reads on callers' goroutines. The shard's mutex guards it.
+type loneRead struct {
+	reader  LoneReader // nil if the server is no LoneReader
 	reading bool
 	since   uint64 // the tick at which that read began
 }
 
-func (l *lone) oldest() uint64 {
+func (l *loneRead) waitingSinceLocked() uint64 {
 	if l.reading {
 		return l.since
 	}
@@ -39,7 +39,8 @@ func (l *lone) oldest() uint64 {
 // not read alone, because each lone read that times out costs a connection.
 func (s *Shard) isQuick(took time.Duration) bool { return took < LoneWait(s.mux)/4 }
 
-// readAlone reports false, having done nothing, unless the read has the shard to itself.
+// readAlone reads key on the caller's goroutine. It does nothing and reports false if
+// another prompt request is waiting, or if a lone read is unlikely to finish in time.
 func (s *Shard) readAlone(ctx context.Context, key string) (backend.Result, bool) {
 	if s.lone.reader == nil || !s.prompt.reads.triesAlone.Load() || ctx.Err() != nil {
 		return backend.Result{}, false
@@ -63,31 +64,31 @@ func (s *Shard) readAlone(ctx context.Context, key string) (backend.Result, bool
 	return s.retryOnLane(ctx, key, since), true
 }
 
-// retryOnLane takes over a lone read that has had no answer since the given tick.
+// retryOnLane queues key for a lane, after a lone read that began at the tick since got no answer.
 func (s *Shard) retryOnLane(ctx context.Context, key string, since uint64) backend.Result {
 	reads := &s.prompt.reads
 	if err := ctx.Err(); err != nil {
 		return reads.failure(err)
 	}
-	t, err := reads.join(key, 0)
+	p, err := reads.join(key, 0)
 	if err != nil {
 		return reads.failure(err)
 	}
 	s.mu.Lock()
-	t.batch.since = min(t.batch.since, since) // the silence so far counts towards the timeout
-	reads.addLane()
+	p.batch.since = min(p.batch.since, since) // the silence so far counts towards the timeout
+	reads.addLaneLocked()
 	s.mu.Unlock()
-	return t.wait(ctx)
+	return p.wait(ctx)
 }
 
 func (s *Shard) beginAlone() (ctx context.Context, isAlone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || s.lone.reading || s.prompt.oldest() != nothingWaits {
+	if s.closed || s.lone.reading || s.prompt.waitingSinceLocked() != nothingWaits {
 		return nil, false
 	}
 	s.lone.reading, s.lone.since = true, s.tick
-	s.startWatchdog()
+	s.startWatchdogLocked()
 	return s.ctx, true
 }
 
@@ -96,7 +97,7 @@ func (s *Shard) endAlone(answered bool, took time.Duration) (since uint64) {
 	defer s.mu.Unlock()
 	s.lone.reading = false
 	if answered {
-		s.prompt.answered = s.tick
+		s.prompt.lastReply = s.tick
 	}
 	if !answered || !s.isQuick(took) {
 		s.prompt.reads.triesAlone.Store(false)

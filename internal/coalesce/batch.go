@@ -7,8 +7,8 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// A batch takes requests until a lane sends it, and never after: a reply that
-// is already on its way may be older than the request.
+// A batch is a group of requests that go to the server together. No request joins it
+// once a lane has sent it, because the reply could then be older than that request.
 type batch[In, Out any] struct {
 	line  *line[In, Out]
 	in    []In
@@ -19,12 +19,12 @@ type batch[In, Out any] struct {
 	err      error // fails the whole batch; a lane may then still be writing to out
 	finished atomic.Bool
 	done     chan struct{}
-	late     chan struct{} // only for writes that the watchdog gave up on; closed once out is filled
+	lateDone chan struct{} // only for writes that the watchdog gave up on; closed once out is set
 
 	// Only for patient batches.
-	left        map[int]bool       // the requests whose callers have gone
+	withdrawn   map[int]bool       // the indexes of the requests whose callers have gone
 	cancel      context.CancelFunc // set when a lane takes the batch
-	sendsBefore uint64             // the line's sends when the last request joined
+	sendsBefore uint64             // the value of line.sends when the last request joined
 }
 
 func (b *batch[In, Out]) finish(err error) {
@@ -33,25 +33,26 @@ func (b *batch[In, Out]) finish(err error) {
 	close(b.done)
 }
 
-// A ticket is one request's place in a batch. The zero ticket is for a request that got none.
-type ticket[In, Out any] struct {
+// A place is a request's position in a batch. It is zero if the request joined no batch.
+type place[In, Out any] struct {
 	batch *batch[In, Out]
 	index int
 }
 
-// wakeLane finds a lane for the batch, if t has its first place.
-func (t ticket[In, Out]) wakeLane() {
-	if t.batch == nil || t.index > 0 {
+// wakeLane finds a lane for the batch. Only the batch's first request does that, so for
+// any other it does nothing.
+func (p place[In, Out]) wakeLane() {
+	if p.batch == nil || p.index > 0 {
 		return
 	}
-	l := t.batch.line
+	l := p.batch.line
 	l.shard.mu.Lock()
 	defer l.shard.mu.Unlock()
-	l.addLane()
+	l.addLaneLocked()
 }
 
-func (t ticket[In, Out]) wait(ctx context.Context) Out {
-	b, l := t.batch, t.batch.line
+func (p place[In, Out]) wait(ctx context.Context) Out {
+	b, l := p.batch, p.batch.line
 	switch { // the first two cases are cheaper than a select
 	case b.finished.Load():
 	case ctx.Done() == nil:
@@ -61,32 +62,33 @@ func (t ticket[In, Out]) wait(ctx context.Context) Out {
 		case <-b.done:
 		case <-ctx.Done():
 			if l.class.patient {
-				t.leave()
+				p.withdraw()
 			}
 			return l.failure(ctx.Err())
 		}
 	}
 	switch {
 	case b.err == nil:
-		return b.out[t.index]
-	case b.late != nil:
-		return l.failure(&backend.LateError{Err: b.err, Outcome: t.outcome})
+		return b.out[p.index]
+	case b.lateDone != nil:
+		return l.failure(&backend.LateError{Err: b.err, Outcome: p.lateAnswer})
 	default:
 		return l.failure(b.err)
 	}
 }
 
-// outcome is [backend.LateError.Outcome].
-func (t ticket[In, Out]) outcome(ctx context.Context) error {
-	b := t.batch
+// lateAnswer waits for the server's answer to a write that has timed out. It serves as
+// [backend.LateError.Outcome].
+func (p place[In, Out]) lateAnswer(ctx context.Context) error {
+	b := p.batch
 	select {
-	case <-b.late:
+	case <-b.lateDone:
 	case <-ctx.Done():
 	case <-b.line.shard.mux.tasks.Context().Done():
 	}
 	select {
-	case <-b.late: // an answer that has come wins
-		return b.line.errorOf(b.out[t.index])
+	case <-b.lateDone: // prefer the answer, even if a context has ended too
+		return b.line.errorOf(b.out[p.index])
 	default:
 	}
 	if err := ctx.Err(); err != nil {

@@ -9,19 +9,19 @@ import (
 
 const largeValue = 16 << 10
 
-// largeKeys remembers which keys last held large values, so that their reads
-// can travel apart. It is a hint: a collision only misplaces a read.
+// largeKeys remembers which keys last had large values, so that their reads go on a
+// line of their own. It is a hint: a collision only puts a read on the wrong line.
 type largeKeys struct {
-	seed  maphash.Seed
-	used  atomic.Bool         // until then, no key needs to be hashed
-	slots [4096]atomic.Uint64 // the top half of a key's hash, then its size
+	seed    maphash.Seed
+	used    atomic.Bool         // false until the first large value, so that no key is hashed before
+	buckets [4096]atomic.Uint64 // the top half of a key's hash, then its size
 }
 
 const sizeMask = 1<<32 - 1
 
-func (l *largeKeys) slot(key string) (slot *atomic.Uint64, hashTop uint64) {
+func (l *largeKeys) bucket(key string) (bucket *atomic.Uint64, hashTop uint64) {
 	hash := maphash.String(l.seed, key)
-	return &l.slots[hash%uint64(len(l.slots))], hash &^ sizeMask
+	return &l.buckets[hash%uint64(len(l.buckets))], hash &^ sizeMask
 }
 
 // size is 0 unless key is known to be large.
@@ -29,8 +29,8 @@ func (l *largeKeys) size(key string) int {
 	if !l.used.Load() {
 		return 0
 	}
-	slot, hashTop := l.slot(key)
-	if known := slot.Load(); known&^sizeMask == hashTop {
+	bucket, hashTop := l.bucket(key)
+	if known := bucket.Load(); known&^sizeMask == hashTop {
 		return int(known & sizeMask)
 	}
 	return 0
@@ -44,11 +44,11 @@ func (l *largeKeys) learn(keys []string, results []backend.Result) {
 
 func (l *largeKeys) note(key string, size int) {
 	if size >= largeValue {
-		slot, hashTop := l.slot(key)
-		slot.Store(hashTop | uint64(size))
+		bucket, hashTop := l.bucket(key)
+		bucket.Store(hashTop | uint64(size))
 		l.used.Store(true)
 	} else if l.size(key) > 0 {
-		slot, _ := l.slot(key)
-		slot.Store(0)
+		bucket, _ := l.bucket(key)
+		bucket.Store(0)
 	}
 }

@@ -32,7 +32,7 @@ import (
 const DefaultTimeout = 250 * time.Millisecond
 
 // Server does the I/O of one shard, a batch at a time. The context ends when
-// nobody can want the answer any longer, and is [backend.Patient] if the batch is.
+// nobody can use the answer any longer, and is [backend.Patient] if the batch is.
 type Server interface {
 	Read(ctx context.Context, keys []string, results []backend.Result)
 	Write(ctx context.Context, ops []backend.Op, errs []error)
@@ -51,7 +51,7 @@ type Mux struct {
 	shards []*Shard
 }
 
-// New returns a Mux that sends each key where route says. Route does no I/O.
+// New returns a Mux that sends each key to the shard that route returns. route must do no I/O.
 func New(timeout time.Duration, route func(key string) *Shard) (*Mux, error) {
 	if timeout <= 0 {
 		return nil, fmt.Errorf("WithTimeout: %v is not positive", timeout)
@@ -73,7 +73,7 @@ func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) 
 	exchange(ctx, keys, results, func(key string) (*line[string, backend.Result], int, error) {
 		c := m.route(key).class(patient)
 		if size := m.large.size(key); size > 0 {
-			return &c.bulk, size, nil
+			return &c.largeReads, size, nil
 		}
 		return &c.reads, 0, nil
 	})
@@ -81,19 +81,19 @@ func (m *Mux) Get(ctx context.Context, keys []string, results []backend.Result) 
 
 // Pending is a read that [StartRead] has queued. Nobody has to wait for it.
 type Pending struct {
-	ticket ticket[string, backend.Result]
+	place place[string, backend.Result]
 }
 
 // StartRead queues a read of a small value, and returns at once.
 func StartRead(m *Mux, key string) (Pending, error) {
 	reads := &m.route(key).prompt.reads
-	t, err := reads.join(key, 0)
-	t.wakeLane()
-	return Pending{ticket: t}, err
+	p, err := reads.join(key, 0)
+	p.wakeLane()
+	return Pending{place: p}, err
 }
 
 // Wait returns what was read.
-func (p Pending) Wait(ctx context.Context) backend.Result { return p.ticket.wait(ctx) }
+func (p Pending) Wait(ctx context.Context) backend.Result { return p.place.wait(ctx) }
 
 // Apply implements [backend.Backend].
 func (m *Mux) Apply(ctx context.Context, ops []backend.Op) []error {
@@ -113,8 +113,8 @@ func (m *Mux) Timeout() time.Duration { return m.timeout }
 // Shared implements [backend.Backend].
 func (m *Mux) Shared() *sync.Map { return &m.shared }
 
-// Tasks returns the goroutines that Close stops. Like NewShard it is no method,
-// because the drivers embed a Mux and would export it.
+// Tasks returns the goroutines that Close stops. Like NewShard it is a function,
+// because the drivers embed a Mux, and a method would become part of their API.
 func Tasks(m *Mux) *task.Group { return m.tasks }
 
 // Close fails what is waiting, and stops the goroutines.
@@ -134,34 +134,34 @@ func (m *Mux) Close() error {
 func exchange[In, Out any](ctx context.Context, in []In, out []Out,
 	pick func(In) (l *line[In, Out], size int, err error),
 ) {
-	var few [4]ticket[In, Out] // spares a small call the allocation
-	tickets := few[:0]
+	var few [4]place[In, Out] // spares a small call the allocation
+	places := few[:0]
 	if len(in) > len(few) {
-		tickets = make([]ticket[In, Out], 0, len(in))
+		places = make([]place[In, Out], 0, len(in))
 	}
 	ended := ctx.Err()
 	for i, request := range in {
-		var t ticket[In, Out]
+		var p place[In, Out]
 		l, size, err := pick(request)
 		if err == nil {
 			err = ended
 		}
 		if err == nil {
-			t, err = l.join(request, size)
+			p, err = l.join(request, size)
 		}
 		if err != nil {
 			out[i] = l.failure(err)
 		}
-		tickets = append(tickets, t)
+		places = append(places, p)
 	}
 
 	// Lanes wake only now, so that one call's requests leave together.
-	for _, t := range tickets {
-		t.wakeLane()
+	for _, p := range places {
+		p.wakeLane()
 	}
-	for i, t := range tickets {
-		if t.batch != nil {
-			out[i] = t.wait(ctx)
+	for i, p := range places {
+		if p.batch != nil {
+			out[i] = p.wait(ctx)
 		}
 	}
 }

@@ -11,17 +11,18 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// leave withdraws a patient request. One that is still queued is never sent.
-func (t ticket[In, Out]) leave() {
-	b, l := t.batch, t.batch.line
+// withdraw takes back a patient request whose caller has gone. If the request is still
+// queued, it is never sent.
+func (p place[In, Out]) withdraw() {
+	b, l := p.batch, p.batch.line
 	l.shard.mu.Lock()
 	defer l.shard.mu.Unlock()
-	if b.left == nil {
-		b.left = map[int]bool{}
+	if b.withdrawn == nil {
+		b.withdrawn = map[int]bool{}
 	}
-	b.left[t.index] = true
+	b.withdrawn[p.index] = true
 	switch {
-	case len(b.left) < len(b.in): // others still want the batch
+	case len(b.withdrawn) < len(b.in): // other callers still wait for the batch
 	case b.cancel != nil: // it has been sent
 		b.cancel()
 	default:
@@ -29,29 +30,29 @@ func (t ticket[In, Out]) leave() {
 	}
 }
 
-// sendPatiently is sendPromptly for a batch that only its callers, the driver or
-// Close can end.
-func (l *line[In, Out]) sendPatiently(b *batch[In, Out]) (took time.Duration) {
+// sendPatientlyLocked sends the requests of b that were not withdrawn, and sets b.out. The
+// watchdog does not end this call: only the callers, the driver's timeout or Close can.
+func (l *line[In, Out]) sendPatientlyLocked(b *batch[In, Out]) (took time.Duration) {
 	s := l.shard
 	ctx, cancel := context.WithCancel(backend.WithPatience(s.mux.tasks.Context()))
 	defer cancel()
 	b.cancel = cancel
 	l.sends++
 	thisSend, successesBefore := l.sends, l.successes
-	left := maps.Clone(b.left) // more may leave while the mutex is released
+	withdrawn := maps.Clone(b.withdrawn) // more may be withdrawn while the mutex is released
 
 	in := b.in
-	if len(left) > 0 {
+	if len(withdrawn) > 0 {
 		in = nil
 		for i, request := range b.in {
-			if !left[i] {
+			if !withdrawn[i] {
 				in = append(in, request)
 			}
 		}
 	}
-	out, took := l.call(ctx, in)
+	out, took := l.callServerLocked(ctx, in)
 	b.out = out
-	for _, i := range slices.Sorted(maps.Keys(left)) { // puts each reply at its request's index
+	for _, i := range slices.Sorted(maps.Keys(withdrawn)) { // puts each reply at its request's index
 		b.out = slices.Insert(b.out, i, l.failure(context.Canceled))
 	}
 
@@ -62,10 +63,10 @@ func (l *line[In, Out]) sendPatiently(b *batch[In, Out]) (took time.Duration) {
 		l.successes++
 	case driverGaveUp && !othersWereAnswered:
 		first := 0
-		for left[first] {
+		for withdrawn[first] {
 			first++
 		}
-		l.failQueuedBefore(thisSend, l.errorOf(b.out[first]))
+		l.failQueuedBeforeLocked(thisSend, l.errorOf(b.out[first]))
 	}
 	return took
 }
@@ -76,11 +77,12 @@ func (l *line[In, Out]) isAnswer(out Out) bool {
 	return err == nil || errors.Is(err, backend.ErrConflict) || errors.Is(err, backend.ErrTooLarge) || errors.Is(err, backend.ErrFull)
 }
 
-// failQueuedBefore fails the batches that waited through the whole of a send on
-// which the driver gave up. Else each would wait out the driver's timeout in turn.
-func (l *line[In, Out]) failQueuedBefore(send uint64, cause error) {
+// failQueuedBeforeLocked is called when the driver has timed out on the send with the given
+// number. It fails the batches whose requests all joined before that send began. Otherwise
+// each of them would wait out the same timeout in turn.
+func (l *line[In, Out]) failQueuedBeforeLocked(send uint64, cause error) {
 	err := fmt.Errorf("%s answers nothing, so the request was not sent: %w", l.shard.name, cause)
 	for len(l.queue) > 0 && l.queue[0].sendsBefore < send {
-		l.dequeue().finish(err)
+		l.dequeueLocked().finish(err)
 	}
 }

@@ -22,7 +22,7 @@ const (
 
 	idleTime        = time.Minute // after which a shard's lanes are retired
 	ticksPerTimeout = 10
-	nothingWaits    = math.MaxUint64 // in place of the tick since which a request waits
+	nothingWaits    = math.MaxUint64 // what waitingSinceLocked returns if no request waits
 )
 
 var errClosedUnanswered = errors.New("the backend was closed before the server answered")
@@ -34,25 +34,27 @@ type Limits struct{ ReadLanes, WriteLanes, WriteBatch int }
 // A class is a shard's lines for patient requests, or those for prompt ones. The two
 // share no batch and no lane.
 type class struct {
-	patient  bool
-	reads    line[string, backend.Result]
-	bulk     line[string, backend.Result] // reads of large values
-	writes   line[backend.Op, error]
-	answered uint64 // the tick of the last reply
+	patient    bool
+	reads      line[string, backend.Result]
+	largeReads line[string, backend.Result]
+	writes     line[backend.Op, error]
+	lastReply  uint64 // the tick at which the server last answered
 }
 
-func (c *class) oldest() uint64 { return min(c.reads.oldest(), c.bulk.oldest(), c.writes.oldest()) }
-
-func (c *class) abandon(unsent, sent error) {
-	c.reads.abandon(unsent, unsent) // for a read it does not matter whether it was sent
-	c.bulk.abandon(unsent, unsent)
-	c.writes.abandon(unsent, sent)
+func (c *class) waitingSinceLocked() uint64 {
+	return min(c.reads.waitingSinceLocked(), c.largeReads.waitingSinceLocked(), c.writes.waitingSinceLocked())
 }
 
-func (c *class) retireIdle() {
-	c.reads.retireIdle()
-	c.bulk.retireIdle()
-	c.writes.retireIdle()
+func (c *class) abandonLocked(unsent, sent error) {
+	c.reads.abandonLocked(unsent, unsent) // for a read it does not matter whether it was sent
+	c.largeReads.abandonLocked(unsent, unsent)
+	c.writes.abandonLocked(unsent, sent)
+}
+
+func (c *class) retireIdleLocked() {
+	c.reads.retireIdleLocked()
+	c.largeReads.retireIdleLocked()
+	c.writes.retireIdleLocked()
 }
 
 // Shard is the traffic to one server.
@@ -63,22 +65,22 @@ type Shard struct {
 	mu      sync.Mutex
 	prompt  class
 	patient class
-	lone    lone
+	lone    loneRead
 	closed  bool
 
-	ctx    context.Context // of the prompt reads since the last stall
+	ctx    context.Context // for prompt reads; the watchdog cancels and replaces it at a timeout
 	cancel context.CancelFunc
 
-	reaper   *time.Timer // runs retireLanes
-	watchdog *time.Timer // runs checkProgress; nil while nothing waits
-	tick     uint64
+	idleTimer *time.Timer // runs retireLanes
+	watchdog  *time.Timer // runs checkProgress; nil while nothing waits
+	tick      uint64
 }
 
 // NewShard adds a server to m.
 func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 	s := &Shard{mux: m, name: name, patient: class{patient: true}}
 	s.lone.reader, _ = server.(LoneReader)
-	read := job[string, backend.Result]{
+	read := operation[string, backend.Result]{
 		send: func(ctx context.Context, keys []string, results []backend.Result) {
 			server.Read(ctx, keys, results)
 			m.large.learn(keys, results)
@@ -87,14 +89,14 @@ func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 		errorOf: func(result backend.Result) error { return result.Err },
 	}
 	same := func(err error) error { return err }
-	write := job[backend.Op, error]{send: server.Write, failure: same, errorOf: same, writes: true}
+	write := operation[backend.Op, error]{send: server.Write, failure: same, errorOf: same, writes: true}
 	for _, c := range []*class{&s.prompt, &s.patient} {
-		c.reads = line[string, backend.Result]{job: read, shard: s, class: c, maxLanes: limits.ReadLanes, maxBatch: MaxBatch}
-		c.bulk = line[string, backend.Result]{job: read, shard: s, class: c, maxLanes: max(1, limits.ReadLanes/4), maxBatch: MaxBatch}
-		c.writes = line[backend.Op, error]{job: write, shard: s, class: c, maxLanes: limits.WriteLanes, maxBatch: limits.WriteBatch}
+		c.reads = line[string, backend.Result]{operation: read, shard: s, class: c, maxLanes: limits.ReadLanes, maxBatch: MaxBatch}
+		c.largeReads = line[string, backend.Result]{operation: read, shard: s, class: c, maxLanes: max(1, limits.ReadLanes/4), maxBatch: MaxBatch}
+		c.writes = line[backend.Op, error]{operation: write, shard: s, class: c, maxLanes: limits.WriteLanes, maxBatch: limits.WriteBatch}
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.reaper = time.AfterFunc(idleTime, s.retireLanes)
+	s.idleTimer = time.AfterFunc(idleTime, s.retireLanes)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -110,7 +112,7 @@ func (s *Shard) class(patient bool) *class {
 	return &s.prompt
 }
 
-func (s *Shard) startWatchdog() {
+func (s *Shard) startWatchdogLocked() {
 	if s.watchdog == nil {
 		s.watchdog = time.AfterFunc(s.mux.timeout/ticksPerTimeout, s.checkProgress)
 	}
@@ -129,27 +131,27 @@ func (s *Shard) checkProgress() {
 	if s.closed {
 		return
 	}
-	oldest := s.prompt.oldest()
-	if oldest != nothingWaits && s.tick-max(oldest, s.prompt.answered) >= ticksPerTimeout {
+	oldest := s.prompt.waitingSinceLocked()
+	if oldest != nothingWaits && s.tick-max(oldest, s.prompt.lastReply) >= ticksPerTimeout {
 		err := fmt.Errorf("%s did not answer within %v", s.name, s.mux.timeout)
 		s.cancel()
-		s.prompt.abandon(err, err)
+		s.prompt.abandonLocked(err, err)
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 	}
-	if min(s.prompt.oldest(), s.patient.oldest(), s.lone.oldest()) == nothingWaits {
-		s.reaper.Reset(idleTime)
+	if min(s.prompt.waitingSinceLocked(), s.patient.waitingSinceLocked(), s.lone.waitingSinceLocked()) == nothingWaits {
+		s.idleTimer.Reset(idleTime)
 	} else {
-		s.startWatchdog()
+		s.startWatchdogLocked()
 	}
 }
 
-// retireLanes frees the goroutines of a quiet shard, which may have left its Cluster.
+// retireLanes frees the goroutines of a quiet shard, whose server may have left the Cluster.
 func (s *Shard) retireLanes() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watchdog == nil {
-		s.prompt.retireIdle()
-		s.patient.retireIdle()
+		s.prompt.retireIdleLocked()
+		s.patient.retireIdleLocked()
 	}
 }
 
@@ -157,11 +159,11 @@ func (s *Shard) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	s.reaper.Stop()
+	s.idleTimer.Stop()
 	if s.watchdog != nil {
 		s.watchdog.Stop()
 	}
 	s.cancel()
-	s.prompt.abandon(backend.ErrClosed, errClosedUnanswered)
-	s.patient.abandon(backend.ErrClosed, errClosedUnanswered)
+	s.prompt.abandonLocked(backend.ErrClosed, errClosedUnanswered)
+	s.patient.abandonLocked(backend.ErrClosed, errClosedUnanswered)
 }
