@@ -8,9 +8,9 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// readAlone leaves redirections and other errors to a lane. The client dials on a
-// goroutine of its own, so a dial too is waited for only until the deadline.
-func (n *node) readAlone(ctx context.Context, key string) (backend.Result, bool) {
+// tryLoneRead reports false after a redirection or any other error, and a lane then reads
+// the key. The deadline bounds a dial too, since the client dials on another goroutine.
+func (n *node) tryLoneRead(ctx context.Context, key string) (backend.Result, bool) {
 	if callsOutOnConnect(n.client.Options()) {
 		return backend.Result{}, false
 	}
@@ -26,9 +26,9 @@ func callsOutOnConnect(o *redis.Options) bool {
 }
 
 func (s *standalone) ReadAlone(ctx context.Context, key string) (backend.Result, bool) {
-	return s.node.readAlone(ctx, key)
+	return s.node.tryLoneRead(ctx, key)
 }
 
 func (m *member) ReadAlone(ctx context.Context, key string) (backend.Result, bool) {
-	return m.node.readAlone(ctx, key)
+	return m.node.tryLoneRead(ctx, key)
 }

@@ -1,4 +1,4 @@
--- Applies any write to one key. It returns 1, 0 if the condition does not hold, or
+-- Applies any write to one key. It returns 1, 0 if the condition is not met, or
 -- an error. There is no #!lua line, which would make even a delete fail on a full server.
 local call, key = redis.pcall, KEYS[1]
 local condition, match, lifetime, value, topic = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
@@ -19,20 +19,21 @@ if condition ~= ALWAYS then
   local isOtherType = failed(head, 'WRONGTYPE')
   if failed(head) and not isOtherType then return head end
   local found = not isOtherType and (head ~= '' or call('EXISTS', key) == 1)
-  local holds
+  local isMet
   if condition == IF_ABSENT then
-    holds = not found
+    isMet = not found
   elseif condition == IF_HEAD then
-    holds = found and head == match and #match <= 12
+    isMet = found and head == match and #match <= 12
   else
-    holds = not found or string.sub(head, 1, #match) ~= match
+    isMet = not found or string.sub(head, 1, #match) ~= match
   end
-  if not holds then return 0 end
+  if not isMet then return 0 end
 end
 
 local reply = lifetime == DELETE and call('DEL', key) or set()
 if failed(reply, 'OOM') then
-  -- A script that has deleted may write to a full server. That is for a value that does not grow.
+  -- Redis lets a script write to a full server once it has deleted something. So delete
+  -- the key first, provided that the new value is no larger than the old.
   local size = call('STRLEN', key)
   if type(size) == 'number' and size > 0 and #value <= size then
     call('DEL', key)

@@ -12,16 +12,16 @@ import (
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
-// cluster routes each key to the shard of its primary, by the client's slot map.
+// cluster routes each key to the shard of its primary, by the client's map of hash slots.
 type cluster struct {
 	backend *Backend
 	client  *redis.ClusterClient
 
-	// isSharded is true for a Redis Cluster. It is false if the client makes up its slot
-	// map, as a failover client does when it routes by latency or at random.
+	// isSharded is true for a Redis Cluster. It is false if the client makes up its map of
+	// hash slots, as a failover client does when it routes by latency or at random.
 	isSharded bool
 
-	mapped   atomic.Bool     // the client has a slot map, so that routing does no I/O
+	mapped   atomic.Bool     // the client has its map of hash slots, so routing does no I/O
 	unrouted *coalesce.Shard // for keys whose primary is not known
 
 	mu      sync.Mutex // for adding a member
@@ -41,7 +41,7 @@ func newCluster(b *Backend, client *redis.ClusterClient) *cluster {
 	return c
 }
 
-// primary does I/O only until the client has a slot map.
+// primary does I/O only until the client has its map of hash slots.
 func (c *cluster) primary(ctx context.Context, key string) (*member, error) {
 	client, err := c.client.MasterForKey(ctx, key)
 	if !c.mapped.Load() && (err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy)) {

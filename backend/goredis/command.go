@@ -87,8 +87,8 @@ func milliseconds(d time.Duration) int64 {
 	return d.Milliseconds()
 }
 
-// outcome turns the reply to a command of this form into the op's error.
-func (f form) outcome(cmd *redis.Cmd) error {
+// errorOf turns the reply to a command of this form into the op's error.
+func (f form) errorOf(cmd *redis.Cmd) error {
 	reply, err := cmd.Result()
 	isNull := errors.Is(err, redis.Nil)
 	switch {

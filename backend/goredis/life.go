@@ -21,7 +21,7 @@ const (
 	// A server that does not tell its life is asked again after retryInfoInterval.
 	retryInfoInterval = 10 * time.Second
 
-	// After a failover the pool may hold connections to both servers. So for this long
+	// After a failover the pool may have connections to both servers. So for this long
 	// every round trip includes INFO.
 	waryTime = 5 * time.Second
 )
@@ -41,7 +41,7 @@ var (
 	errUnsteady = errors.New("master_replid keeps changing, as it does behind a proxy")
 )
 
-// info takes the raw reply to INFO replication.
+// info receives the raw reply to INFO replication.
 type info struct {
 	reply []byte
 
@@ -70,7 +70,7 @@ func (i *info) isReplica() bool {
 }
 
 // failure returns an error if the server is a replica, or cannot answer just now. A
-// server that refuses INFO for good is no failure: see life.
+// server that refuses INFO for good is no failure; the method life reports that.
 func (i *info) failure() error {
 	if i.isReplica() {
 		return errReplica
@@ -101,8 +101,8 @@ type lives struct {
 
 	mu        sync.Mutex
 	current   uint64    // 0 if the node does not tell
-	asked     time.Time // when the question that gave current was sent
-	failed    bool      // a round trip has failed since
+	asked     time.Time // when the INFO that gave current was sent
+	failed    bool      // a round trip has failed since that INFO
 	waryUntil time.Time // see waryTime
 
 	seen     []uint64 // the last few lives, newest last
@@ -150,14 +150,14 @@ func (l *lives) fail(err error, now time.Time) {
 	}
 }
 
-// learn takes the answer to a question that was sent at asked, and returns the life
-// of that round trip.
+// learn records the answer to an INFO that was sent at the time asked. It returns the
+// life in which that round trip was answered.
 func (l *lives) learn(answer *info, asked time.Time) uint64 {
 	life, whyUnknown := answer.life()
 	l.mu.Lock()
 	isNewest := !asked.Before(l.asked)
 	if isNewest && whyUnknown == nil {
-		l.updateDoubt(life, asked)
+		l.updateDoubtLocked(life, asked)
 	}
 	if l.unsteady {
 		life, whyUnknown = 0, errUnsteady
@@ -172,8 +172,8 @@ func (l *lives) learn(answer *info, asked time.Time) uint64 {
 	return life
 }
 
-// updateDoubt needs the mutex.
-func (l *lives) updateDoubt(life uint64, asked time.Time) {
+// updateDoubtLocked scores an answer to INFO. If the life has changed, it also starts waryTime.
+func (l *lives) updateDoubtLocked(life uint64, asked time.Time) {
 	switch {
 	case len(l.seen) == 0:
 		l.seen = append(l.seen, life)

@@ -16,12 +16,12 @@ import (
 // maxScratch keeps the buffer of a rare huge reply out of the pool.
 const maxScratch = 1 << 20
 
-// errMGETRefused calls for GETs, which give each key an error of its own.
+// errMGETRefused tells fetch to send GETs instead, which give each key an error of its own.
 var errMGETRefused = errors.New("goredis: MGET was refused")
 
 // mget takes the reply raw, so that all its values share one allocation. The
 // client would make a string of each, which then has to be copied into bytes.
-func (n *node) mget(ctx context.Context, keys []string, results []backend.Result, mustAsk bool) (trip, error) {
+func (n *node) mget(ctx context.Context, keys []string, results []backend.Result, mustAsk bool) (tripLife, error) {
 	args := make([]any, 1, 1+len(keys))
 	args[0] = "mget"
 	for i := range keys {

@@ -29,14 +29,14 @@ type node struct {
 }
 
 func (b *Backend) newNode(client *redis.Client) *node {
-	// The bounded view shares the client's pool, and gives up on a dead connection
+	// The bounded client shares the client's pool, and gives up on a dead connection
 	// some time after the callers have. It is made at first use, so that it has the
 	// hooks that the application adds while it starts.
 	n := &node{client: client}
 	n.bounded = sync.OnceValue(func() *redis.Client {
-		view := client.WithTimeout(max(time.Second, 4*b.Timeout()))
-		view.Options().ContextTimeoutEnabled = true // for lone reads; the view has options of its own
-		return view
+		bounded := client.WithTimeout(max(time.Second, 4*b.Timeout()))
+		bounded.Options().ContextTimeoutEnabled = true // for lone reads; it does not share the client's options
+		return bounded
 	})
 	n.lives.warn = func(cause error) {
 		b.warnedOfLives.Do(func() {
@@ -48,25 +48,25 @@ func (b *Backend) newNode(client *redis.Client) *node {
 }
 
 // sentOnce is a command that the client does not send again after a lost reply. Nor
-// does it send again a pipeline that holds one.
+// does it send again a pipeline that contains one.
 type sentOnce struct{ redis.Cmder }
 
 func (sentOnce) NoRetry() bool { return true }
 
-// A trip says in which life a round trip was answered.
-type trip struct {
+// A tripLife says in which life of the server a round trip was answered.
+type tripLife struct {
 	life  uint64
-	asked bool // the life came with it, and not from an earlier one
+	asked bool // this round trip included INFO; otherwise life is from an earlier one
 }
 
 // roundTrip sends cmds once. It puts INFO in front of them if the node's life is due to
-// be checked, or if mustAsk is set. If it returns nil, each command holds its own reply.
+// be checked, or if mustAsk is set. If it returns nil, each command has its own reply.
 // After an error, only a redirection among the replies can be trusted.
-func (n *node) roundTrip(ctx context.Context, cmds []redis.Cmder, mustAsk bool) (trip, error) {
+func (n *node) roundTrip(ctx context.Context, cmds []redis.Cmder, mustAsk bool) (tripLife, error) {
 	sent := time.Now()
 	life, due := n.lives.known(sent)
 	if !due && !mustAsk {
-		return trip{life: life}, n.noteFailure(n.send(ctx, cmds))
+		return tripLife{life: life}, n.noteFailure(n.send(ctx, cmds))
 	}
 	answer := &info{dropReplica: !n.inCluster}
 	question := redis.NewRawWriteToCmd(ctx, answer, "info", "replication")
@@ -78,9 +78,9 @@ func (n *node) roundTrip(ctx context.Context, cmds []redis.Cmder, mustAsk bool) 
 		err = answer.failure()
 	}
 	if err != nil {
-		return trip{}, n.noteFailure(err)
+		return tripLife{}, n.noteFailure(err)
 	}
-	return trip{life: n.lives.learn(answer, sent), asked: true}, nil
+	return tripLife{life: n.lives.learn(answer, sent), asked: true}, nil
 }
 
 func (n *node) noteFailure(err error) error {
@@ -106,7 +106,7 @@ func (n *node) send(ctx context.Context, cmds []redis.Cmder) error {
 	_ = pipe.BatchProcess(ctx, cmds[1:]...)
 	_, err := pipe.Exec(ctx)
 	if isReply(err) && slices.ContainsFunc(cmds, hasFailed) {
-		return nil // the command that failed holds the error
+		return nil // the command that failed has the error
 	}
 	return err // the connection failed, or a hook did, which may leave no error in any command
 }

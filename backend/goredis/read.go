@@ -31,8 +31,8 @@ func (n *node) read(ctx context.Context, keys []string, results []backend.Result
 	}
 }
 
-func (n *node) fetch(ctx context.Context, keys []string, results []backend.Result, mustAsk bool) (trip, error) {
-	// A large value travels alone, and mget would copy it.
+func (n *node) fetch(ctx context.Context, keys []string, results []backend.Result, mustAsk bool) (tripLife, error) {
+	// One key gets a GET: its value may be large, and mget would copy it.
 	if len(keys) > 1 && !n.refusesMGET.Load() {
 		if t, err := n.mget(ctx, keys, results, mustAsk); !errors.Is(err, errMGETRefused) {
 			return t, err
@@ -49,8 +49,8 @@ func (n *node) fetch(ctx context.Context, keys []string, results []backend.Resul
 	return t, err
 }
 
-// resultOf interprets the reply to a GET. As with MGET, a key that holds no
-// string is missing.
+// resultOf interprets the reply to a GET. As with MGET, a key of another type
+// than string counts as missing.
 func resultOf(value []byte, err error) backend.Result {
 	switch {
 	case err == nil:

@@ -13,7 +13,7 @@ import (
 
 const (
 	maxRedirects  = 4
-	redirectPause = 10 * time.Millisecond // grows, while the nodes disagree about a slot
+	redirectPause = 10 * time.Millisecond // grows, while the nodes disagree about a hash slot
 )
 
 // traffic is what redirection must know about reads, or about writes.
@@ -61,27 +61,27 @@ func (writing) send(ctx context.Context, n *node, ops []backend.Op, errs []error
 }
 
 func (writing) script(op backend.Op) []any             { return applyScript.args(&op, true) }
-func (writing) replyOf(cmd *redis.Cmd, _ uint64) error { return applyScript.outcome(cmd) }
+func (writing) replyOf(cmd *redis.Cmd, _ uint64) error { return applyScript.errorOf(cmd) }
 
 // dispatch finds the primary of each request, and delivers to all of them at once.
 func dispatch[In, Out any](ctx context.Context, c *cluster, t traffic[In, Out], in []In, out []Out, redirects int) {
-	places := map[*member][]int{}
+	indexes := map[*member][]int{}
 	var err error
 	for i := range in {
 		var m *member
-		if err == nil || c.mapped.Load() { // one failure to load the map is enough
+		if err == nil || c.mapped.Load() { // one failure to fetch the map is enough
 			m, err = c.primary(ctx, t.key(in[i]))
 		}
 		if err != nil {
 			out[i] = t.failure(err)
 			continue
 		}
-		places[m] = append(places[m], i)
+		indexes[m] = append(indexes[m], i)
 	}
 	var all sync.WaitGroup
-	for m, itsPlaces := range places {
+	for m, itsIndexes := range indexes {
 		all.Go(func() {
-			withSubset(itsPlaces, in, out, func(in []In, out []Out) { deliver(ctx, m, t, in, out, redirects) })
+			withSubset(itsIndexes, in, out, func(in []In, out []Out) { deliver(ctx, m, t, in, out, redirects) })
 		})
 	}
 	all.Wait()
@@ -99,19 +99,19 @@ func deliver[In, Out any](ctx context.Context, m *member, t traffic[In, Out], in
 		case hasCode(err, "ASK "), redis.IsTryAgainError(err):
 			migrating = append(migrating, i)
 		default:
-			m.cluster.client.ReloadState(ctx) // the slot map may be out of date
+			m.cluster.client.ReloadState(ctx) // the map of hash slots may be out of date
 		}
 	}
 	if len(migrating) > 0 {
 		withSubset(migrating, in, out, func(in []In, out []Out) { followMigration(ctx, m, t, in, out) })
 	}
-	if len(moved) > 0 && redirects < maxRedirects && m.cluster.reload(ctx, time.Duration(redirects)*redirectPause) {
+	if len(moved) > 0 && redirects < maxRedirects && m.cluster.refreshMap(ctx, time.Duration(redirects)*redirectPause) {
 		withSubset(moved, in, out, func(in []In, out []Out) { dispatch(ctx, m.cluster, t, in, out, redirects+1) })
 	}
 }
 
-// reload reports whether it has read the slot map again, after a pause.
-func (c *cluster) reload(ctx context.Context, pause time.Duration) bool {
+// refreshMap pauses, reads the map of hash slots again, and reports whether that worked.
+func (c *cluster) refreshMap(ctx context.Context, pause time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -121,8 +121,8 @@ func (c *cluster) reload(ctx context.Context, pause time.Duration) bool {
 	return c.client.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }) == nil
 }
 
-// followMigration leaves routing to the client, since a slot may be moving to a node
-// that the map does not list yet. The slot has its owner's life until it has moved.
+// followMigration leaves routing to the client, since a hash slot may be moving to a node
+// that the map does not list yet. Until the move ends, replies carry the old owner's life.
 func followMigration[In, Out any](ctx context.Context, owner *member, t traffic[In, Out], in []In, out []Out) {
 	cmds, pipe := make([]*redis.Cmd, len(in)), owner.cluster.client.Pipeline()
 	for i := range in {
@@ -139,14 +139,14 @@ func followMigration[In, Out any](ctx context.Context, owner *member, t traffic[
 	}
 }
 
-// withSubset lets f answer the requests at the given places.
-func withSubset[In, Out any](places []int, in []In, out []Out, f func([]In, []Out)) {
-	requests, replies := make([]In, len(places)), make([]Out, len(places))
-	for i, place := range places {
-		requests[i] = in[place]
+// withSubset lets f answer the requests at the given indexes.
+func withSubset[In, Out any](indexes []int, in []In, out []Out, f func([]In, []Out)) {
+	requests, replies := make([]In, len(indexes)), make([]Out, len(indexes))
+	for i, index := range indexes {
+		requests[i] = in[index]
 	}
 	f(requests, replies)
-	for i, place := range places {
-		out[place] = replies[i]
+	for i, index := range indexes {
+		out[index] = replies[i]
 	}
 }

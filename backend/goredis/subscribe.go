@@ -63,6 +63,6 @@ func subscribeWithOwnChannel(ctx context.Context, topics []string, n *node) subs
 		}
 		return publish.Err()
 	}
-	// It comes first, so that it stands once the topics are confirmed.
+	// Subscribe to own first, so that it is active by the time the topics are confirmed.
 	return subscription{pubsub: n.bounded().Subscribe(ctx, slices.Concat([]string{own}, topics)...), check: check}
 }

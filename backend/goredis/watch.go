@@ -20,8 +20,8 @@ const (
 	subscribeTimeout = 4 * pongTimeout
 )
 
-// A watch has one ping in flight at a time. Its pong comes after everything that
-// was published before it was sent. The client's own health check never waits
+// A watch has at most one unanswered ping. The pong comes after everything that was
+// published before the ping was sent. The client's own health check never waits
 // for a pong, and hides reconnects.
 type watch struct {
 	ctx      context.Context

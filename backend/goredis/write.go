@@ -9,9 +9,9 @@ import (
 	"github.com/bestby-go/bestby/backend"
 )
 
-// An attempt is the next command for one op of a batch.
-type attempt struct {
-	index      int
+// A command says how to send one op of a batch next.
+type command struct {
+	index      int // of the op
 	form       form
 	withSource bool
 }
@@ -19,51 +19,52 @@ type attempt struct {
 // write takes one round trip, as a rule. An op is sent again only after a reply
 // which proves that it did nothing.
 func (n *node) write(ctx context.Context, ops []backend.Op, errs []error) {
-	attempts := make([]attempt, len(ops))
+	commands := make([]command, len(ops))
 	for i := range ops {
-		attempts[i] = n.newAttempt(i, quickestForm(&ops[i]))
+		commands[i] = n.newCommand(i, quickestForm(&ops[i]))
 	}
-	for len(attempts) > 0 {
-		attempts = n.try(ctx, attempts, ops, errs)
+	for len(commands) > 0 {
+		commands = n.sendCommands(ctx, commands, ops, errs)
 	}
 }
 
-func (n *node) newAttempt(index int, f form) attempt {
+func (n *node) newCommand(index int, f form) command {
 	if f == setNXGet && n.refusesNXGET.Load() {
 		f = plainSet
 	}
-	return attempt{index: index, form: f, withSource: f == applyScript && !n.hasScript.Load()}
+	return command{index: index, form: f, withSource: f == applyScript && !n.hasScript.Load()}
 }
 
-// try returns the attempts that must follow.
-func (n *node) try(ctx context.Context, attempts []attempt, ops []backend.Op, errs []error) (next []attempt) {
-	cmds := make([]redis.Cmder, len(attempts))
-	for i, a := range attempts {
-		cmds[i] = redis.NewCmd(ctx, a.form.args(&ops[a.index], a.withSource)...)
+// sendCommands makes one round trip and sets errs. It returns a new command for each op
+// that must be sent again.
+func (n *node) sendCommands(ctx context.Context, commands []command, ops []backend.Op, errs []error) (next []command) {
+	cmds := make([]redis.Cmder, len(commands))
+	for i, c := range commands {
+		cmds[i] = redis.NewCmd(ctx, c.form.args(&ops[c.index], c.withSource)...)
 	}
 	_, tripErr := n.roundTrip(ctx, cmds, false)
-	for i, a := range attempts {
-		err := a.form.outcome(cmds[i].(*redis.Cmd))
+	for i, c := range commands {
+		err := c.form.errorOf(cmds[i].(*redis.Cmd))
 		if tripErr != nil && !isMoved(err) {
-			errs[a.index] = tripErr
+			errs[c.index] = tripErr
 			continue
 		}
-		if a.withSource && !hasFailed(cmds[i]) {
+		if c.withSource && !hasFailed(cmds[i]) {
 			n.hasScript.Store(true)
 		}
-		errs[a.index] = err
+		errs[c.index] = err
 		switch {
 		case err == nil:
-		case a.form.needsApplyScript(err):
-			next = append(next, n.newAttempt(a.index, applyScript))
-		case a.form == setNXGet && hasCode(err, "syntax error"):
+		case c.form.needsApplyScript(err):
+			next = append(next, n.newCommand(c.index, applyScript))
+		case c.form == setNXGet && hasCode(err, "syntax error"):
 			n.refusesNXGET.Store(true)
-			next = append(next, n.newAttempt(a.index, plainSet))
-		case a.form == applyScript && !a.withSource && hasCode(err, "NOSCRIPT "):
+			next = append(next, n.newCommand(c.index, plainSet))
+		case c.form == applyScript && !c.withSource && hasCode(err, "NOSCRIPT "):
 			n.hasScript.Store(false)
-			next = append(next, attempt{index: a.index, form: applyScript, withSource: true})
+			next = append(next, command{index: c.index, form: applyScript, withSource: true})
 		case hasCode(err, "READONLY "):
-			errs[a.index] = n.noteFailure(fmt.Errorf("%w (%w)", errReplica, err))
+			errs[c.index] = n.noteFailure(fmt.Errorf("%w (%w)", errReplica, err))
 		}
 	}
 	return next

@@ -18,7 +18,7 @@ import (
 var errDialling = errors.New("memcached: the connection for lone reads is not open yet")
 
 // A loneServer also reads on callers' goroutines. gomemcache has one timeout for all
-// calls, and a lone read needs a shorter one. So it uses a twin: a copy of the
+// calls, and a lone read needs a shorter one. So it uses a twin: a clone of the
 // application's client, with that timeout and one connection.
 type loneServer struct {
 	server
@@ -33,7 +33,7 @@ type loneServer struct {
 	spareTo  string
 }
 
-// canCopy reports whether a copy of client would share no connection with it.
+// canCopy reports whether a clone of client would share no connection with it.
 func canCopy(client *memcache.Client) bool {
 	idle := field(reflect.ValueOf(client), "freeconn")
 	return idle.Kind() == reflect.Map && idle.IsNil()
@@ -47,7 +47,7 @@ func newLoneServer(s server) *loneServer {
 		dialTimeout: s.client.Timeout,
 		tasks:       coalesce.Tasks(s.mux),
 	}
-	// Only a copy has the same private selector, and so follows a change of servers.
+	// Only a clone has the same private selector, and so follows a change of servers.
 	reflect.ValueOf(l.twin).Elem().Set(reflect.ValueOf(s.client).Elem())
 	l.twin.Timeout = coalesce.LoneWait(s.mux)
 	l.twin.MaxIdleConns = 1
@@ -63,7 +63,8 @@ func (l *loneServer) ReadAlone(_ context.Context, key string) (backend.Result, b
 	return result, result.Err == nil
 }
 
-// takeSpare never waits. Without a connection it fails, and has one dialled for next time.
+// takeSpare is the twin's DialContext, and never waits. If there is no spare connection it
+// fails, and starts to dial one for the next read.
 func (l *loneServer) takeSpare(_ context.Context, network, address string) (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -72,7 +73,7 @@ func (l *loneServer) takeSpare(_ context.Context, network, address string) (net.
 		return conn, nil
 	}
 	if !l.dialling {
-		l.dropSpare()
+		l.dropSpareLocked()
 		l.dialling = l.tasks.Go(func() { l.dialSpare(network, address) })
 	}
 	return nil, errDialling
@@ -90,7 +91,7 @@ func (l *loneServer) dialSpare(network, address string) {
 	}
 }
 
-func (l *loneServer) dropSpare() {
+func (l *loneServer) dropSpareLocked() {
 	if l.spare != nil {
 		_ = l.spare.Close()
 		l.spare = nil
@@ -100,7 +101,7 @@ func (l *loneServer) dropSpare() {
 // close must be called after the tasks have stopped, so that no spare comes later.
 func (l *loneServer) close() {
 	l.mu.Lock()
-	l.dropSpare()
+	l.dropSpareLocked()
 	l.mu.Unlock()
 	_ = l.twin.Close()
 }

@@ -13,7 +13,7 @@ type earlyRead struct {
 	reply coalesce.Pending
 }
 
-// earlyReads holds them by key. At most once in casLifetime, put drops the old map and
+// earlyReads keeps each earlyRead under its key. At most once in casLifetime, put drops the old map and
 // the young one takes its place. That frees the reads that nobody took.
 type earlyReads struct {
 	mu         sync.Mutex

@@ -26,7 +26,8 @@ type dialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 
 // reopenIdleConnections makes the client replace a connection that the server has
 // closed, before it sends a write. Afterwards would be too late: EOF does not say
-// whether the write was applied. It reports false if another backend has done so.
+// whether the write was applied. It reports false if another backend has already set
+// this client up.
 func reopenIdleConnections(client *memcache.Client) (isFirst bool) {
 	dial := client.DialContext
 	if dial == nil {
@@ -41,7 +42,7 @@ func reopenIdleConnections(client *memcache.Client) (isFirst bool) {
 	return true
 }
 
-// A redialer is a type, and no closure, so that reopenIdleConnections can recognise its method.
+// A redialer is a type and not a closure, so that reopenIdleConnections can recognise its method.
 type redialer struct{ dial dialFunc }
 
 func (r redialer) open(ctx context.Context, network, address string) (net.Conn, error) {

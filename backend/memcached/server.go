@@ -115,8 +115,8 @@ func (s server) apply(ctx context.Context, op *backend.Op) error {
 	return s.readThenWrite(ctx, op, item)
 }
 
-// add also starts an early read if the value will be replaced. That will need its CAS id,
-// which the reply to add does not give.
+// add also starts an early read if a later write will replace the value. That write needs
+// the CAS id, which the reply to add does not give.
 func (s server) add(ctx context.Context, op *backend.Op, item *memcache.Item) error {
 	err := s.call(ctx, func() error { return s.client.Add(item) })
 	if errors.Is(err, memcache.ErrNotStored) {
@@ -131,9 +131,9 @@ func (s server) add(ctx context.Context, op *backend.Op, item *memcache.Item) er
 	return err
 }
 
-// stored returns what op would replace, and when that was asked. An early read may be out
-// of date. So it is used only if a cas follows, which fails if the key has changed since.
-func (s server) stored(ctx context.Context, op *backend.Op) (backend.Result, time.Time) {
+// readStored returns what op would replace, and when that read began. An early read may be
+// out of date. So it is used only if a cas follows, which fails if the key has changed since.
+func (s server) readStored(ctx context.Context, op *backend.Op) (backend.Result, time.Time) {
 	if early, found := s.early.take(op.Key, time.Now()); found && op.If == backend.IfHead {
 		if result := early.reply.Wait(ctx); result.Err == nil && op.Allows(result.Value, result.Found) {
 			return result, early.asked
@@ -147,7 +147,7 @@ func (s server) stored(ctx context.Context, op *backend.Op) (backend.Result, tim
 func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcache.Item) error {
 	maxAge := max(casLifetime, s.mux.Timeout())
 	for {
-		stored, asked := s.stored(ctx, op)
+		stored, asked := s.readStored(ctx, op)
 
 		var write func(*memcache.Item) error
 		switch {
@@ -184,8 +184,8 @@ func (s server) readThenWrite(ctx context.Context, op *backend.Op, item *memcach
 	}
 }
 
-// readForWrite tries again with patience if the read fails. Otherwise no write would ever
-// reach a slow server. The caller does not wait for that: it has got a [backend.LateError].
+// readForWrite repeats a failed read as a patient one. Otherwise no write would ever
+// reach a slow server. By then the caller of Apply has already got a [backend.LateError].
 func (s server) readForWrite(ctx context.Context, key string) backend.Result {
 	var read [1]backend.Result
 	s.mux.Get(ctx, []string{key}, read[:])

@@ -22,8 +22,8 @@ func rankOf(op *backend.Op) rank {
 	return reloadable
 }
 
-// A tier holds the items of one rank.
-type tier struct {
+// An lru lists the items of one rank in the order of their last use.
+type lru struct {
 	byUse list.List // the most recently used comes first
 	bytes int
 }
@@ -33,7 +33,7 @@ func (t *table) roomFor(key string, r rank) int {
 	if r == irreplaceable {
 		return t.maxBytes
 	}
-	room := t.maxBytes - t.tiers[irreplaceable].bytes
+	room := t.maxBytes - t.byRank[irreplaceable].bytes
 	if old := t.byKey[key]; old != nil && old.rank == irreplaceable {
 		room += old.cost()
 	}
@@ -42,9 +42,9 @@ func (t *table) roomFor(key string, r rank) int {
 
 // evict removes the least recently used item of the lowest rank.
 func (t *table) evict() {
-	last := t.tiers[reloadable].byUse.Back()
+	last := t.byRank[reloadable].byUse.Back()
 	if last == nil {
-		last = t.tiers[irreplaceable].byUse.Back()
+		last = t.byRank[irreplaceable].byUse.Back()
 	}
 	t.remove(last.Value.(*item))
 }

@@ -13,12 +13,13 @@ import (
 // bookkeeping is about what an item costs beyond its key and value.
 const bookkeeping = 192
 
+// An item is one key with its value.
 type item struct {
 	key       string
 	value     []byte
 	rank      rank
 	expires   time.Time     // zero if it never does
-	use       *list.Element // in its tier
+	use       *list.Element // in the lru of its rank
 	heapIndex int
 }
 
@@ -28,16 +29,16 @@ func (it *item) hasExpired(now time.Time) bool {
 	return !it.expires.IsZero() && !now.Before(it.expires)
 }
 
-// table holds items by key, by last use and by expiry.
+// table keeps items by key, by last use and by expiry.
 type table struct {
 	maxBytes int
 
 	byKey    map[string]*item
-	tiers    [rankCount]tier
+	byRank   [rankCount]lru
 	expiring byExpiry
 }
 
-func (t *table) bytes() int { return t.tiers[reloadable].bytes + t.tiers[irreplaceable].bytes }
+func (t *table) bytes() int { return t.byRank[reloadable].bytes + t.byRank[irreplaceable].bytes }
 
 func (t *table) get(key string, now time.Time) (value []byte, found bool) {
 	it := t.byKey[key]
@@ -45,7 +46,7 @@ func (t *table) get(key string, now time.Time) (value []byte, found bool) {
 		t.remove(it)
 		return nil, false
 	}
-	t.tiers[it.rank].byUse.MoveToFront(it.use)
+	t.byRank[it.rank].byUse.MoveToFront(it.use)
 	return it.value, true
 }
 
@@ -68,8 +69,8 @@ func (t *table) put(op *backend.Op, now time.Time) error {
 
 	it.value = bytes.Clone(it.value)
 	t.byKey[it.key] = it
-	it.use = t.tiers[it.rank].byUse.PushFront(it)
-	t.tiers[it.rank].bytes += it.cost()
+	it.use = t.byRank[it.rank].byUse.PushFront(it)
+	t.byRank[it.rank].bytes += it.cost()
 	if op.TTL > 0 {
 		it.expires = now.Add(op.TTL)
 		heap.Push(&t.expiring, it)
@@ -82,8 +83,8 @@ func (t *table) remove(it *item) {
 		return
 	}
 	delete(t.byKey, it.key)
-	t.tiers[it.rank].byUse.Remove(it.use)
-	t.tiers[it.rank].bytes -= it.cost()
+	t.byRank[it.rank].byUse.Remove(it.use)
+	t.byRank[it.rank].bytes -= it.cost()
 	if !it.expires.IsZero() {
 		heap.Remove(&t.expiring, it.heapIndex)
 	}
