@@ -13,11 +13,11 @@ import (
 
 const skipCure = "let it come back empty with the tag `cbor:\"-\"`"
 
-// A check lists all that keeps a type from being stored.
+// A check collects every reason why a type cannot be stored.
 type check struct {
 	forJSON  bool
-	home     string // the package of the root type, whose fields the user can change
-	open     []*node
+	home     string  // the package of the root type, whose fields the user can change
+	visited  []*node // those being visited now, and those that had no problem
 	problems []string
 }
 
@@ -44,15 +44,15 @@ func (c *check) visit(n *node, path string) {
 	if n.form == asRecursion {
 		n = n.elem
 	}
-	if slices.Contains(c.open, n) || c.encodesItself(n) {
+	if slices.Contains(c.visited, n) || c.encodesItself(n) {
 		return
 	}
 	before := len(c.problems)
-	c.open = append(c.open, n)
+	c.visited = append(c.visited, n)
 	defer func() {
 		// A type without problems stays listed, so that it is visited only once.
 		if len(c.problems) > before {
-			c.open = slices.DeleteFunc(c.open, func(other *node) bool { return other == n })
+			c.visited = slices.DeleteFunc(c.visited, func(other *node) bool { return other == n })
 		}
 	}()
 

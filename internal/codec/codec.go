@@ -1,10 +1,10 @@
 // Package codec turns values into bytes and back without silent damage.
 //
 // One walk over a type makes its plan: a node for each type within it. The check,
-// the fingerprint, the conversions, the copy and the comparison all follow the plan.
+// the fingerprint, the conversions, cloning and the comparison all follow the plan.
 //
-// The CBOR library writes the bytes. It is given a wire type, which is the user's
-// own where the library keeps that whole, and else a plain stand-in.
+// The CBOR library writes the bytes. It is given a wire type. That is the user's own
+// type if the library would restore it exactly, and otherwise a plain stand-in.
 package codec
 
 import (
@@ -23,7 +23,7 @@ const (
 	maxDepth = 1000
 
 	// maxSteps bounds the work on a value whose pointers share one target many
-	// times. An entry could not hold the result anyway.
+	// times. An entry could not contain the result anyway.
 	maxSteps = 32 << 20
 
 	// maxPooled keeps the buffer of a rare huge value out of the pool.
@@ -91,35 +91,35 @@ func newModes() (m modes, err error) {
 
 // Marshal encodes what pointer points to as CBOR. The plan must have passed Check.
 func (p *Plan) Marshal(pointer any) ([]byte, error) {
-	t := trip{plan: p}
-	return t.marshal(pointer)
+	c := conversion{plan: p}
+	return c.marshal(pointer)
 }
 
-// Snapshot is Marshal that also returns what Unmarshal would make of the bytes, if a
-// copy is just that. Else copied is nil.
-func (p *Plan) Snapshot(pointer any) (data []byte, copied any, err error) {
-	t := trip{plan: p}
-	if data, err = t.marshal(pointer); err != nil || t.altered || !p.Copyable() {
+// Snapshot encodes as Marshal does. It also returns a deep clone of the value, which saves
+// decoding the bytes. The clone is nil unless it is sure to equal what Unmarshal would return.
+func (p *Plan) Snapshot(pointer any) (data []byte, clone any, err error) {
+	c := conversion{plan: p}
+	if data, err = c.marshal(pointer); err != nil || c.altered || !p.Copyable() {
 		return data, nil, err
 	}
-	copied = addressable(reflect.ValueOf(pointer).Elem()).Interface()
-	p.Detach(copied, pointer)
-	return data, copied, nil
+	clone = addressable(reflect.ValueOf(pointer).Elem()).Interface()
+	p.Detach(clone, pointer)
+	return data, clone, nil
 }
 
-func (t *trip) marshal(pointer any) (data []byte, err error) {
-	defer t.plan.explain(&err)
-	buffer, reused := t.plan.buffers.Get().(*bytes.Buffer)
+func (c *conversion) marshal(pointer any) (data []byte, err error) {
+	defer c.plan.explain(&err)
+	buffer, reused := c.plan.buffers.Get().(*bytes.Buffer)
 	if !reused {
 		buffer = &bytes.Buffer{}
 	}
 	buffer.Reset()
 	buffer.WriteByte(Marker)
-	err = t.encode(t.plan.root, reflect.ValueOf(pointer).Elem(), buffer)
+	err = c.encode(c.plan.root, reflect.ValueOf(pointer).Elem(), buffer)
 	if buffer.Cap() > maxPooled {
 		return buffer.Bytes(), err
 	}
-	defer t.plan.buffers.Put(buffer)
+	defer c.plan.buffers.Put(buffer)
 	return bytes.Clone(buffer.Bytes()), err
 }
 
@@ -129,8 +129,8 @@ func (p *Plan) Unmarshal(data []byte, pointer any) (err error) {
 	if len(data) == 0 || data[0] != Marker {
 		return p.modes.legacy.Unmarshal(data, pointer)
 	}
-	t := trip{plan: p}
-	return t.decode(p.root, data[1:], reflect.ValueOf(pointer).Elem())
+	c := conversion{plan: p}
+	return c.decode(p.root, data[1:], reflect.ValueOf(pointer).Elem())
 }
 
 // JSON is encoding/json as a codec.
@@ -173,8 +173,8 @@ func (p *Plan) marshalJSON(pointer any) (data []byte, err error) {
 	return data, nil
 }
 
-// explain is deferred. It names the root in an error's path, and keeps values out
-// of the error, even those of a marshaler's panic.
+// explain must be deferred, since it recovers from a marshaler's panic. It starts the error's
+// path with the type's name, and keeps values out of the error.
 func (p *Plan) explain(err *error) {
 	if cause := recover(); cause != nil {
 		*err = &flaw{problem: fmt.Sprintf("caused a panic (%T)", cause)}

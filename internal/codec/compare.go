@@ -103,7 +103,7 @@ func (c *comparison) compareStructs(n *node, a, b reflect.Value) *flaw {
 			continue
 		}
 		var difference *flaw
-		if c.lenient && n.named(&f) {
+		if c.lenient && n.showsInPath(&f) {
 			difference = c.compareField(&f, a.Field(i), b.Field(i))
 		} else {
 			difference = c.compare(f.node, fieldOf(n, a, i), fieldOf(n, b, i))
@@ -139,9 +139,9 @@ func (c *comparison) compareElements(n *node, a, b reflect.Value) *flaw {
 	return nil
 }
 
-// fieldOf returns a struct's ith field. If that is all that a wrapper hides, as in
-// gorm's JSONType, it asks the wrapper's method Data for it: methods such as
-// Equal cannot be called on what is reached through an unexported field.
+// fieldOf returns a struct's ith field. If the struct only wraps one unexported field, as
+// gorm's JSONType does, it gets the field from the struct's Data method. That is because
+// reflection cannot call Equal on a value that it reached through an unexported field.
 func fieldOf(n *node, v reflect.Value, i int) reflect.Value {
 	f := &n.fields[i]
 	if len(n.fields) > 1 || f.IsExported() || !v.CanInterface() {

@@ -2,16 +2,16 @@ package codec
 
 import "reflect"
 
-// Flat reports whether assignment gives a copy that shares no mutable memory.
+// Flat reports whether assignment gives a value that shares no mutable memory.
 func (p *Plan) Flat() bool { return p.root.flat }
 
-// Copyable reports whether Detach and Size work. They do not if the type holds an
-// interface, itself or hidden pointers, which only decoding afresh can copy.
+// Copyable reports whether Detach and Size work. They do not if the type is recursive, or
+// contains an interface or unexported pointers. Only decoding again can clone such a value.
 func (p *Plan) Copyable() bool { return p.root.copyable }
 
-// Detach turns a shallow copy of original into a deep one. Both are pointers.
-func (p *Plan) Detach(copied, original any) {
-	p.root.detach(reflect.ValueOf(copied).Elem(), reflect.ValueOf(original).Elem())
+// Detach turns a shallow clone of original into a deep one. Both are pointers.
+func (p *Plan) Detach(clone, original any) {
+	p.root.detach(reflect.ValueOf(clone).Elem(), reflect.ValueOf(original).Elem())
 }
 
 func (n *node) detach(v, original reflect.Value) {
@@ -58,26 +58,26 @@ func (n *node) detach(v, original reflect.Value) {
 
 // Size estimates the memory of the value that pointer points to.
 func (p *Plan) Size(pointer any) int {
-	return int(p.root.typ.Size()) + p.root.reached(reflect.ValueOf(pointer).Elem())
+	return int(p.root.typ.Size()) + p.root.indirectSize(reflect.ValueOf(pointer).Elem())
 }
 
-// reached is the memory that v refers to, without that of v itself.
-func (n *node) reached(v reflect.Value) (size int) {
+// indirectSize is the memory that v refers to, without that of v itself.
+func (n *node) indirectSize(v reflect.Value) (size int) {
 	switch v.Kind() {
 	case reflect.String:
 		return v.Len()
 	case reflect.Pointer:
 		if !v.IsNil() {
-			size = int(n.elem.typ.Size()) + n.elem.reached(v.Elem())
+			size = int(n.elem.typ.Size()) + n.elem.indirectSize(v.Elem())
 		}
 	case reflect.Struct:
 		for i := range n.fields {
-			size += n.fields[i].node.reached(v.Field(i))
+			size += n.fields[i].node.indirectSize(v.Field(i))
 		}
 	case reflect.Map:
 		size = 2 * v.Len() * int(n.key.typ.Size()+n.elem.typ.Size())
 		for it := v.MapRange(); it.Next(); {
-			size += n.key.reached(it.Key()) + n.elem.reached(it.Value())
+			size += n.key.indirectSize(it.Key()) + n.elem.indirectSize(it.Value())
 		}
 	case reflect.Slice:
 		size = v.Cap() * int(n.elem.typ.Size())
@@ -85,7 +85,7 @@ func (n *node) reached(v reflect.Value) (size int) {
 	case reflect.Array:
 		isNumber := n.elem.typ.Kind() <= reflect.Complex128
 		for i := 0; !isNumber && i < v.Len(); i++ {
-			size += n.elem.reached(v.Index(i))
+			size += n.elem.indirectSize(v.Index(i))
 		}
 	}
 	return size

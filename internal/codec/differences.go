@@ -29,8 +29,8 @@ func (p *Plan) Differences(a, b any, ignore []string) (paths []string) {
 	return paths
 }
 
-// named reports whether a path has a step for the field f of n.
-func (n *node) named(f *field) bool {
+// showsInPath reports whether a path has a step for the field f of n.
+func (n *node) showsInPath(f *field) bool {
 	return n.form == asStruct && f.IsExported() && (!f.Anonymous || f.node.form != asStruct)
 }
 
@@ -56,7 +56,7 @@ func (c *comparison) compareUnordered(n *node, a, b reflect.Value) *flaw {
 	for i := range unpaired {
 		unpaired[i] = i
 	}
-	odd := -1
+	odd := -1 // the index of the first element of a that has no equal in b
 	for i := range a.Len() {
 		switch place := slices.IndexFunc(unpaired, func(j int) bool { return c.compare(n.elem, a.Index(i), b.Index(j)) == nil }); {
 		case place >= 0:
@@ -77,24 +77,25 @@ func (c *comparison) compareUnordered(n *node, a, b reflect.Value) *flaw {
 // CheckPaths reports a path that names no field.
 func (p *Plan) CheckPaths(paths []string) error {
 	for _, path := range paths {
-		if !p.root.has(strings.Split(path, "."), 0) {
+		if !p.root.hasPath(strings.Split(path, "."), 0) {
 			return fmt.Errorf("%s has no field %q", p.name, path)
 		}
 	}
 	return nil
 }
 
-func (n *node) has(steps []string, depth int) bool {
+// hasPath reports whether the steps lead from n to a field.
+func (n *node) hasPath(steps []string, depth int) bool {
 	switch {
 	case len(steps) == 0 || n.form == asDynamic:
 		return true
 	case n.elem != nil:
-		return depth < maxDepth && n.elem.has(steps, depth+1)
+		return depth < maxDepth && n.elem.hasPath(steps, depth+1)
 	}
 	return slices.ContainsFunc(n.fields, func(f field) bool {
-		if n.named(&f) {
-			return f.Name == steps[0] && f.node.has(steps[1:], depth+1)
+		if n.showsInPath(&f) {
+			return f.Name == steps[0] && f.node.hasPath(steps[1:], depth+1)
 		}
-		return f.Anonymous && f.node.has(steps, depth+1)
+		return f.Anonymous && f.node.hasPath(steps, depth+1)
 	})
 }

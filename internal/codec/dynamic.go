@@ -16,11 +16,11 @@ import (
 )
 
 // Inside an any, the few types that CBOR gives back by itself are stored as they are.
-// Each other value is a guest: a tag that holds the name of its type, and its bytes.
+// Each other value is a guest: a CBOR tag that contains the name of its type, and its bytes.
 //
 // A name is words in prefix order: map[string][]*int is "map string [] * int".
 const (
-	guestTag = 27
+	guestCBORTag = 27
 
 	maxNameWords  = 32
 	maxArrayBytes = 1 << 20
@@ -56,74 +56,74 @@ func wellKnown() map[string]reflect.Type {
 	return types
 }
 
-func (t *trip) packDynamic(value any) (any, error) {
+func (c *conversion) packDynamic(value any) (any, error) {
 	switch value.(type) {
 	case nil, bool, string, int64, float64:
 		return value, nil
 	}
-	defer t.leave()
-	err := t.enter()
+	defer c.leave()
+	err := c.enter()
 	if err != nil {
 		return nil, err
 	}
 	if list, _ := value.([]any); list != nil {
 		packed := make([]any, len(list))
 		for i := 0; i < len(list) && err == nil; i++ {
-			packed[i], err = t.packDynamic(list[i])
+			packed[i], err = c.packDynamic(list[i])
 		}
 		return packed, within("[]", err)
 	}
 	if object, _ := value.(map[string]any); object != nil {
 		packed := make(map[string]any, len(object))
 		for key, member := range object {
-			if packed[key], err = t.packDynamic(member); err != nil {
+			if packed[key], err = c.packDynamic(member); err != nil {
 				break
 			}
 		}
 		return packed, within("[]", err)
 	}
 
-	g, err := t.plan.guestOf(reflect.TypeOf(value))
+	g, err := c.plan.guestOf(reflect.TypeOf(value))
 	if err != nil {
 		return nil, err
 	}
 	var data bytes.Buffer
-	err = t.encode(g.node, reflect.ValueOf(value), &data)
-	return cbor.Tag{Number: guestTag, Content: []any{g.name, data.Bytes()}}, err
+	err = c.encode(g.node, reflect.ValueOf(value), &data)
+	return cbor.Tag{Number: guestCBORTag, Content: []any{g.name, data.Bytes()}}, err
 }
 
 // unpackDynamic replaces the guests in what the library has decoded.
-func (t *trip) unpackDynamic(wire any) (_ any, err error) {
+func (c *conversion) unpackDynamic(wire any) (_ any, err error) {
 	switch wire := wire.(type) {
 	case []any:
 		for i := 0; i < len(wire) && err == nil; i++ {
-			wire[i], err = t.unpackDynamic(wire[i])
+			wire[i], err = c.unpackDynamic(wire[i])
 		}
 	case map[string]any:
 		for key, member := range wire {
-			if wire[key], err = t.unpackDynamic(member); err != nil {
+			if wire[key], err = c.unpackDynamic(member); err != nil {
 				break
 			}
 		}
 	case cbor.Tag:
-		return t.unpackGuest(wire)
+		return c.unpackGuest(wire)
 	}
 	return wire, within("[]", err)
 }
 
-func (t *trip) unpackGuest(tag cbor.Tag) (any, error) {
+func (c *conversion) unpackGuest(tagged cbor.Tag) (any, error) {
 	var g *guest
 	var data []byte
-	if parts, _ := tag.Content.([]any); tag.Number == guestTag && len(parts) == 2 {
+	if parts, _ := tagged.Content.([]any); tagged.Number == guestCBORTag && len(parts) == 2 {
 		name, _ := parts[0].(string)
 		data, _ = parts[1].([]byte)
-		g = t.plan.guestNamed(name)
+		g = c.plan.guestNamed(name)
 	}
 	if g == nil {
 		return nil, &flaw{problem: "holds a type that has not been loaded here yet"}
 	}
 	v := reflect.New(g.node.typ).Elem()
-	err := t.decode(g.node, data, v)
+	err := c.decode(g.node, data, v)
 	return v.Interface(), err
 }
 
@@ -163,7 +163,7 @@ func (p *Plan) nameOf(t reflect.Type) string {
 	}
 	g := &guest{node: p.nodeOf(t)}
 	g.name = fmt.Sprintf("%s#%x", strings.ReplaceAll(t.Name(), " ", ""), fingerprint(t.PkgPath()+t.String(), g.node))
-	if p.learns {
+	if p.learnsTypes {
 		p.guests.LoadOrStore(g.name, g)
 	}
 	return g.name
@@ -180,7 +180,7 @@ func (p *Plan) guestNamed(name string) *guest {
 		return nil
 	}
 	g := &guest{name: name, node: p.nodeOf(t)}
-	if !g.node.sound {
+	if !g.node.storable {
 		return nil
 	}
 	p.guests.Store(name, g)

@@ -62,7 +62,7 @@ func flawOf(err error) *flaw {
 		f.problem = fmt.Sprintf(misfit, field, e.GoType)
 	}
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		f.problem = fmt.Sprintf(misfit, "of "+e.Struct, e.Type) // its Field may hold a map's key
+		f.problem = fmt.Sprintf(misfit, "of "+e.Struct, e.Type) // its Field may contain a map's key
 	}
 	return f
 }

@@ -29,7 +29,7 @@ func locateJSON(v reflect.Value, err error, depth int) error {
 	return err
 }
 
-// jsonParts yields what v holds, each with its step in a path.
+// jsonParts yields the parts of v, each with its step in a path.
 func jsonParts(v reflect.Value) iter.Seq2[string, reflect.Value] {
 	return func(yield func(string, reflect.Value) bool) {
 		switch v.Kind() {

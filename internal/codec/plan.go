@@ -36,11 +36,11 @@ type node struct {
 	columns   []column // those that are stored, with embedded structs flattened
 	methods   []method
 
-	sound    bool         // nothing within it rules out storing it
-	wire     reflect.Type // if it is sound
+	storable bool         // nothing within it rules out storing it
+	wire     reflect.Type // set only if it is storable
 	skips    bool         // it is a struct that leaves out a field, or embeds one that does
 	flat     bool         // assignment copies it
-	copyable bool         // Detach does
+	copyable bool         // Detach can clone it
 	spares   sync.Pool    // zeroed pointers to wire
 }
 
@@ -52,7 +52,7 @@ type role uint8
 
 const (
 	stored     role = iota
-	skipped         // by the tag cbor:"-"
+	skipped         // by the struct tag cbor:"-"
 	unexported      // reflection cannot set it
 	withheld        // json:"-" may mark a secret, so the user must decide
 )
@@ -71,18 +71,18 @@ type Plan struct {
 	buffers sync.Pool
 	zones   sync.Map // *time.Location by name
 
-	// learns is set if any type may be stored inside an any. Another process can
-	// read it only once it has met that type itself, which will do for a cache.
-	learns bool
-	guests sync.Map // *guest by its type, and by its name
+	// learnsTypes allows every storable type inside an any. Another process can decode such
+	// a value only after it has encoded that type itself, which is good enough for a cache.
+	learnsTypes bool
+	guests      sync.Map // *guest by its type, and by its name
 
 	mu    sync.Mutex
 	nodes map[reflect.Type]*node
 }
 
-// New walks t. If forCache is set, values may hold any type inside an any.
+// New walks t. If forCache is set, values may have any type inside an any.
 func New(t reflect.Type, forCache bool) (p *Plan, err error) {
-	p = &Plan{name: cmp.Or(pointee(t).Name(), "V"), learns: forCache, nodes: map[reflect.Type]*node{}}
+	p = &Plan{name: cmp.Or(pointee(t).Name(), "V"), learnsTypes: forCache, nodes: map[reflect.Type]*node{}}
 	p.root = p.nodeOf(t)
 	p.modes, err = newModes()
 	return p, err
@@ -91,13 +91,14 @@ func New(t reflect.Type, forCache bool) (p *Plan, err error) {
 func (p *Plan) nodeOf(t reflect.Type) *node {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.walk(t, nil)
+	return p.walkLocked(t, nil)
 }
 
-// walk is the one walk over a type. Open holds the nodes that it is inside.
-func (p *Plan) walk(t reflect.Type, open []*node) *node {
+// walkLocked makes the node of t, and those of the types within it. open lists the
+// enclosing nodes, whose walk has not ended.
+func (p *Plan) walkLocked(t reflect.Type, open []*node) *node {
 	if n := p.nodes[t]; slices.Contains(open, n) {
-		back := &node{typ: t, form: asRecursion, elem: n, sound: true}
+		back := &node{typ: t, form: asRecursion, elem: n, storable: true}
 		back.wire = back.wireType()
 		return back
 	} else if n != nil {
@@ -105,11 +106,11 @@ func (p *Plan) walk(t reflect.Type, open []*node) *node {
 	}
 	n := &node{typ: t}
 	p.nodes[t] = n
-	part := func(t reflect.Type) *node { return p.walk(t, append(open, n)) }
+	part := func(t reflect.Type) *node { return p.walkLocked(t, append(open, n)) }
 
 	switch kind := t.Kind(); {
 	case isTime(t):
-		n.form, n.sound, n.flat, n.copyable = asTime, true, true, true
+		n.form, n.storable, n.flat, n.copyable = asTime, true, true, true
 	case kind == reflect.Struct:
 		n.planStruct(part)
 	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array:
@@ -117,23 +118,23 @@ func (p *Plan) walk(t reflect.Type, open []*node) *node {
 		if kind == reflect.Pointer {
 			n.form = asPointer
 		}
-		n.sound, n.copyable, n.flat = n.elem.sound, n.elem.copyable, n.elem.flat && kind == reflect.Array
+		n.storable, n.copyable, n.flat = n.elem.storable, n.elem.copyable, n.elem.flat && kind == reflect.Array
 	case kind == reflect.Map:
 		n.planMap(part(t.Key()), part(t.Elem()))
 	case kind == reflect.Interface && t.NumMethod() == 0:
-		n.form, n.sound = asDynamic, true
+		n.form, n.storable = asDynamic, true
 	case kind == reflect.Complex64, kind == reflect.Complex128:
-		n.form, n.sound, n.flat, n.copyable = asComplex, true, true, true
+		n.form, n.storable, n.flat, n.copyable = asComplex, true, true, true
 	case basicType(kind) != nil:
-		n.form, n.sound, n.flat, n.copyable = asScalar, true, true, true
+		n.form, n.storable, n.flat, n.copyable = asScalar, true, true, true
 	}
 
-	// Methods are for what structure cannot show: they are often lossy, as for enums
-	// and secrets. Only those for CBOR say that their author meant this codec.
-	if n.methods = methodsOf(t); len(n.methods) > 0 && (!n.sound || n.methods[0].id == cborMethod) {
-		n.form, n.sound = byMethods, true
+	// A type's own marshalers often lose data, as for enums and secrets. So use them only if
+	// its fields cannot be stored, or if it has CBOR marshalers, which are meant for this.
+	if n.methods = methodsOf(t); len(n.methods) > 0 && (!n.storable || n.methods[0].id == cborMethod) {
+		n.form, n.storable = byMethods, true
 	}
-	if n.sound {
+	if n.storable {
 		n.wire = n.wireType()
 	}
 	return n
@@ -149,12 +150,12 @@ func (n *node) planMap(key, elem *node) {
 	if kind := key.typ.Kind(); key.direct() && key.form == asScalar && kind != reflect.Float32 && kind != reflect.Float64 {
 		n.form = asMap
 	}
-	n.sound = key.sound && elem.sound && key.form != asPointer
+	n.storable = key.storable && elem.storable && key.form != asPointer
 	n.copyable = key.flat && elem.copyable
 }
 
 func (n *node) planStruct(part func(reflect.Type) *node) {
-	n.form, n.sound, n.flat, n.copyable = asStruct, true, true, true
+	n.form, n.storable, n.flat, n.copyable = asStruct, true, true, true
 	for declared := range n.typ.Fields() {
 		f := field{StructField: declared, node: part(declared.Type)}
 		switch {
@@ -166,7 +167,7 @@ func (n *node) planStruct(part func(reflect.Type) *node) {
 			f.role = withheld
 		}
 		n.fields = append(n.fields, f)
-		n.sound = n.sound && (f.role == skipped || f.role == stored && f.node.sound)
+		n.storable = n.storable && (f.role == skipped || f.role == stored && f.node.storable)
 		n.skips = n.skips || f.role == skipped || f.Anonymous && f.node.skips
 		n.flat = n.flat && f.node.flat
 		n.copyable = n.copyable && (f.node.flat || f.node.copyable && f.IsExported())
@@ -182,11 +183,11 @@ type column struct {
 	node  *node
 }
 
-func (f *field) tag() string { return cmp.Or(f.Tag.Get("cbor"), f.Tag.Get("json")) }
+func (f *field) structTag() string { return cmp.Or(f.Tag.Get("cbor"), f.Tag.Get("json")) }
 
 func columnsOf(fields []field) (columns []column) {
 	for _, f := range fields {
-		name, _, _ := strings.Cut(f.tag(), ",")
+		name, _, _ := strings.Cut(f.structTag(), ",")
 		switch promoted := f.Anonymous && f.node.form == asStruct && (name == "" || !f.IsExported()); {
 		case f.role != stored:
 		case promoted:

@@ -10,7 +10,7 @@ import (
 )
 
 // wireType returns the type that the CBOR library is given for n. It is n's own
-// type if all within it is direct, and the library has no ideas of its own about it.
+// type if all within it is direct, and the library gives it no special treatment.
 func (n *node) wireType() reflect.Type {
 	t := n.typ
 	plain := !implements[cbor.Marshaler](t) && !implements[cbor.Unmarshaler](t)
@@ -46,12 +46,13 @@ func (n *node) wireType() reflect.Type {
 	return t
 }
 
-// wireDynamic differs from any, so that what holds an any is never direct.
+// wireDynamic differs from any, so that a type that contains an any is never direct.
 type wireDynamic any
 
-// needsStandIn is true of a tag's options, since omitempty makes empty into nil.
+// needsStandIn reports whether f keeps its struct from being given to the library as it is.
+// Any option in a struct tag does, since omitempty would turn an empty value into nil.
 func needsStandIn(f field) bool {
-	return f.role != stored || f.Anonymous || !f.node.direct() || strings.Contains(f.tag(), ",")
+	return f.role != stored || f.Anonymous || !f.node.direct() || strings.Contains(f.structTag(), ",")
 }
 
 func (n *node) renamesColumns() bool {
@@ -109,7 +110,7 @@ func at[T any](v reflect.Value) *T {
 	return pointer
 }
 
-// addressable returns a pointer to a shallow copy of v.
+// addressable returns a pointer to a shallow clone of v.
 func addressable(v reflect.Value) reflect.Value {
 	pointer := reflect.New(v.Type())
 	pointer.Elem().Set(v)
