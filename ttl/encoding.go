@@ -57,7 +57,7 @@ func (p *Policy) set(s spec) error {
 	return prefixed(err)
 }
 
-// specFrom tries each shape that YAML can have: one value, a list, a table.
+// specFrom tries each form that YAML can have: one value, a list, a table.
 func specFrom(unmarshal func(any) error) spec {
 	var s spec
 	if unmarshal(&s.text) == nil {

@@ -8,12 +8,13 @@ var errTable = errors.New(`ttl: this decoder cannot read a policy from a table; 
 // struct's exported fields, and report success if they find none, which would
 // leave a default in place. The types here make them fail. They take no space.
 
-// This type stops mapstructure before v2.5.0. Policy embeds it with the tag squash,
-// which only a struct may have, so mapstructure fails with an error that shows the
-// type's name. It reads only the tag of its TagName, so Policy has each common one.
+// This type stops mapstructure before v2.5.0. Policy embeds it with the struct tag squash,
+// which only a struct may have, so mapstructure fails with an error that shows the type's
+// name. mapstructure reads only the struct tag that its TagName option names, so Policy
+// has each common one.
 type tableNeedsMapstructureV2_5OrWriteOneString [0]bool //nolint:unused,revive,staticcheck // its name is an error message
 
-// tomlGuard stops pelletier/go-toml, which fills the fields of an embedded struct.
+// tomlGuard stops pelletier/go-toml, which sets the fields of an embedded struct.
 // It has each spelling of each key. That decoder offers no way to catch other keys.
 type tomlGuard struct {
 	TOMLKey1  refusedKey `toml:"lifetime"`

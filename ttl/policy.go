@@ -34,7 +34,7 @@ const (
 type Policy struct {
 	// These two make a decoder fail where it would skip a table; see guard.go.
 	tomlGuard
-	//nolint:unused,revive,staticcheck // only mapstructure reads this field and its tags
+	//nolint:unused,revive,staticcheck // only mapstructure reads this field and its struct tags
 	tableNeedsMapstructureV2_5OrWriteOneString `mapstructure:",squash" koanf:",squash" json:",squash" yaml:",squash" toml:",squash"`
 
 	kind      kind

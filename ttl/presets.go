@@ -17,10 +17,10 @@ const (
 	maxMapping  = 1000 // the YAML package takes quadratic time to look for repeated keys
 )
 
-// Presets is a set of named policies. The zero Presets holds the four built-in
+// Presets is a set of named policies. The zero Presets has the four built-in
 // ones: session, captcha, config and hot.
 type Presets struct {
-	loaded map[string]preset // by folded name
+	fromFile map[string]preset // by folded name
 }
 
 type preset struct {
@@ -34,8 +34,8 @@ func builtIn() map[string]Policy {
 
 // Load returns the built-in presets, overridden and extended by a YAML or JSON
 // file of at most 1 MiB and 1,000 presets. Each top-level key names a preset,
-// and holds a string for [Parse] or a set of fields. The fields given for a
-// built-in preset replace its own, and the rest stay.
+// and its value is a string for [Parse] or a set of fields. The fields given
+// for a built-in preset replace its own, and the rest stay.
 func Load(path string) (Presets, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -54,16 +54,16 @@ func readPresets(r io.Reader) (Presets, error) {
 	if err != nil {
 		return Presets{}, err
 	}
-	p := Presets{loaded: map[string]preset{}}
+	p := Presets{fromFile: map[string]preset{}}
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
-		if twin, taken := p.loaded[fold(name)]; taken {
+		if twin, taken := p.fromFile[fold(name)]; taken {
 			return Presets{}, fmt.Errorf("preset %q: it is named twice, also as %q", name, twin.name)
 		}
 		policy, err := specs[name].applyTo(builtIn()[fold(name)])
 		if err != nil {
 			return Presets{}, fmt.Errorf("preset %q: %w", name, err)
 		}
-		p.loaded[fold(name)] = preset{name: strings.TrimSpace(name), policy: policy}
+		p.fromFile[fold(name)] = preset{name: strings.TrimSpace(name), policy: policy}
 	}
 	return p, nil
 }
@@ -100,7 +100,8 @@ func readSpecs(r io.Reader) (specs map[string]spec, err error) {
 	}
 }
 
-// oversized doubles the limit, because Content lists both keys and values.
+// oversized reports whether a mapping in node has more than maxMapping keys. Content lists
+// both keys and values, so it compares with twice that.
 func oversized(node *yaml.Node) bool {
 	return len(node.Content) > 2*maxMapping || slices.ContainsFunc(node.Content, oversized)
 }
@@ -108,7 +109,7 @@ func oversized(node *yaml.Node) bool {
 // Get returns the preset of that name. Case, hyphens and underscores do not
 // matter.
 func (p Presets) Get(name string) (Policy, error) {
-	if found, ok := p.loaded[fold(name)]; ok {
+	if found, ok := p.fromFile[fold(name)]; ok {
 		return found.policy, nil
 	}
 	if policy, ok := builtIn()[fold(name)]; ok {
@@ -120,9 +121,9 @@ func (p Presets) Get(name string) (Policy, error) {
 // Names returns the names of all presets, sorted.
 func (p Presets) Names() []string {
 	names := slices.Collect(maps.Keys(builtIn()))
-	for folded, loaded := range p.loaded {
+	for folded, custom := range p.fromFile {
 		if _, isBuiltIn := builtIn()[folded]; !isBuiltIn {
-			names = append(names, loaded.name)
+			names = append(names, custom.name)
 		}
 	}
 	slices.Sort(names)

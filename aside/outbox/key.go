@@ -14,10 +14,10 @@ import (
 	"unicode/utf8"
 )
 
-// value is one column of a key. A trigger writes a key as a JSON array with one
-// element for each column: null, "t:" and its text, or "x:" and its bytes in hex.
+// columnValue is one column of a key. A trigger writes a key as a JSON array with
+// one element for each column: null, "t:" and its text, or "x:" and its bytes in hex.
 // The prefix is needed because Outbox.SQL does not know the types of the columns.
-type value struct {
+type columnValue struct {
 	data     string
 	isBinary bool
 }
@@ -25,18 +25,18 @@ type value struct {
 // No error in this file quotes a key, since keys may be secret.
 var errMalformed = errors.New("the row is not a JSON array of columns as a trigger writes them")
 
-func decodeValues(encoded string) ([]value, error) {
+func decodeValues(encoded string) ([]columnValue, error) {
 	var columns []*string
 	if !utf8.ValidString(encoded) || json.Unmarshal([]byte(encoded), &columns) != nil {
 		return nil, errMalformed
 	}
-	values := make([]value, len(columns))
+	values := make([]columnValue, len(columns))
 	for i, column := range columns {
 		if column == nil {
 			return nil, fmt.Errorf("column %d is NULL", i+1)
 		}
 		if text, ok := strings.CutPrefix(*column, "t:"); ok {
-			values[i] = value{data: text}
+			values[i] = columnValue{data: text}
 			continue
 		}
 		digits, ok := strings.CutPrefix(*column, "x:")
@@ -44,12 +44,12 @@ func decodeValues(encoded string) ([]value, error) {
 		if !ok || err != nil {
 			return nil, errMalformed
 		}
-		values[i] = value{data: string(data), isBinary: true}
+		values[i] = columnValue{data: string(data), isBinary: true}
 	}
 	return values, nil
 }
 
-func withoutPadding(values []value) (trimmed []value, wasPadded bool) {
+func withoutPadding(values []columnValue) (trimmed []columnValue, wasPadded bool) {
 	trimmed = slices.Clone(values)
 	for i, v := range values {
 		if !v.isBinary {
@@ -59,16 +59,16 @@ func withoutPadding(values []value) (trimmed []value, wasPadded bool) {
 	return trimmed, !slices.Equal(trimmed, values)
 }
 
-// field is the part of a key that one column fills.
-type field struct {
+// keyField is the part of a key that one column sets.
+type keyField struct {
 	path []int // through nested structs; empty for the key itself
 	set  setter
 }
 
 // setter stores v in target, and reports whether v fits its type.
-type setter func(target reflect.Value, v value) bool
+type setter func(target reflect.Value, v columnValue) bool
 
-func setKey(key reflect.Value, fields []field, values []value) error {
+func setKey(key reflect.Value, fields []keyField, values []columnValue) error {
 	if len(values) != len(fields) {
 		return fmt.Errorf("the row has %d column(s), but the key needs %d", len(values), len(fields))
 	}
@@ -84,14 +84,14 @@ func setKey(key reflect.Value, fields []field, values []value) error {
 	return nil
 }
 
-func fieldsOf(t reflect.Type, path []int) ([]field, error) {
+func fieldsOf(t reflect.Type, path []int) ([]keyField, error) {
 	if set := setterFor(t); set != nil {
-		return []field{{path: path, set: set}}, nil
+		return []keyField{{path: path, set: set}}, nil
 	}
 	if t.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("%v cannot be part of a key: use an integer, a string, a bool, a byte array, a TextUnmarshaler or a struct of those", t)
 	}
-	var fields []field
+	var fields []keyField
 	for f := range t.Fields() {
 		if f.Name == "_" {
 			continue
@@ -144,23 +144,23 @@ func unmarshals(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
-func setText(target reflect.Value, v value) bool {
+func setText(target reflect.Value, v columnValue) bool {
 	u, ok := reflect.TypeAssert[encoding.TextUnmarshaler](target.Addr())
 	return ok && u.UnmarshalText([]byte(v.data)) == nil
 }
 
-func setString(target reflect.Value, v value) bool {
+func setString(target reflect.Value, v columnValue) bool {
 	target.SetString(v.data)
 	return true
 }
 
-func setBool(target reflect.Value, v value) bool {
+func setBool(target reflect.Value, v columnValue) bool {
 	b, err := strconv.ParseBool(v.data)
 	target.SetBool(b)
 	return err == nil
 }
 
-func setInteger(target reflect.Value, v value) bool {
+func setInteger(target reflect.Value, v columnValue) bool {
 	digits := v.data
 	if whole, fraction, _ := strings.Cut(digits, "."); strings.Trim(fraction, "0") == "" {
 		digits = whole // a numeric can read 3.0
@@ -178,7 +178,7 @@ func setInteger(target reflect.Value, v value) bool {
 }
 
 // setBytes takes the bytes themselves, the type's own text, or hex as in a UUID.
-func setBytes(target reflect.Value, v value) bool {
+func setBytes(target reflect.Value, v columnValue) bool {
 	if v.isBinary && len(v.data) == target.Len() {
 		copy(target.Bytes(), v.data)
 		return true
@@ -191,7 +191,7 @@ func setBytes(target reflect.Value, v value) bool {
 	return err == nil && len(data) == target.Len()
 }
 
-func setTime(target reflect.Value, v value) bool {
+func setTime(target reflect.Value, v columnValue) bool {
 	text := strings.Replace(v.data, " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly, "2006-01-02T15:04:05 -0700 MST"} {
 		if t, err := time.Parse(layout, text); err == nil {

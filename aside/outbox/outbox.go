@@ -32,7 +32,7 @@ const (
 type Options struct {
 	Dialect Dialect
 
-	// Table holds the keys that wait for delivery. The default is bestby_outbox.
+	// Table is where keys wait for delivery. The default is bestby_outbox.
 	// On PostgreSQL it may be written as schema.table.
 	Table string
 

@@ -20,11 +20,11 @@ const (
 type row struct {
 	id         int64
 	rule       string
-	keyColumns string // see value
+	keyColumns string // see columnValue
 }
 
 // pass is one walk through the table, a page at a time. It takes no lock, so a
-// process that stops holds nothing back. It always starts from the lowest id,
+// process that stops delays no other. It always starts from the lowest id,
 // because ids commit out of order.
 type pass struct {
 	box           *Outbox
@@ -49,9 +49,9 @@ func (p *pass) run(ctx context.Context) error {
 	return p.failure
 }
 
-// walk returns an error only if it cannot read on. It goes on after a failed
-// invalidation, because the other rows may be for a server that is up, and because a
-// Cache distrusts an old entry only once it has been asked to delete that key.
+// walk delivers page after page, and returns an error only if it cannot read on. It goes on
+// after a failed invalidation for two reasons. The other rows may be for a server that is
+// up. And a Cache bypasses a key's old entry only once it has been asked to delete that key.
 func (p *pass) walk(ctx context.Context) error {
 	began := time.Now()
 	page, err := p.box.readPage(ctx, 0)
@@ -59,7 +59,7 @@ func (p *pass) walk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var lastID int64 // without a last row, busy writers could keep a pass going for ever
+	var lastID int64 // the pass stops here, or busy writers could keep it going for ever
 	if len(page) == pageSize {
 		if lastID, err = p.box.highestID(ctx); err != nil {
 			return err
@@ -67,11 +67,11 @@ func (p *pass) walk(ctx context.Context) error {
 	}
 	for {
 		delivered := p.deliver(ctx, page)
-		isOvertaken := p.remove(ctx, delivered)
+		anotherWasFirst := p.remove(ctx, delivered)
 		if len(page) < pageSize || page[pageSize-1].id >= lastID {
 			return nil
 		}
-		if isOvertaken { // let the other process get on, instead of repeating its work
+		if anotherWasFirst { // let the other process get on, instead of repeating its work
 			if !task.Sleep(ctx, min(p.box.every, defaultEvery)) {
 				return ctx.Err()
 			}
@@ -139,7 +139,7 @@ func (p *pass) deliverRule(ctx context.Context, rule Rule, rows []row) (done []i
 }
 
 // remove deletes rows, and reports whether another process had deleted them all.
-func (p *pass) remove(ctx context.Context, ids []int64) (isOvertaken bool) {
+func (p *pass) remove(ctx context.Context, ids []int64) (anotherWasFirst bool) {
 	if len(ids) == 0 {
 		return false
 	}

@@ -20,13 +20,13 @@ func (d postgres) quoteTable(name string) string {
 	return d.quote(name)
 }
 
-// literal reads the same whatever standard_conforming_strings is.
+// literal quotes text so that it means the same with any standard_conforming_strings.
 func (postgres) literal(text string) string {
 	if !strings.ContainsAny(text, `'\`) {
 		return "'" + text + "'"
 	}
-	tag := "$q" + digest(text) + "$"
-	return tag + text + tag
+	delimiter := "$q" + digest(text) + "$"
+	return delimiter + text + delimiter
 }
 
 // createTable takes no ids from a sequence, because lastval() would then give a writer

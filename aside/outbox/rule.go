@@ -15,7 +15,7 @@ type Rule struct {
 	name     string
 	table    string
 	columns  []string
-	newBatch func() batch
+	newBatch func() keyBatch
 	err      error // reported by New
 }
 
@@ -46,7 +46,7 @@ func Watch[K comparable](name string, invalidate func(context.Context, ...K) err
 	case err == nil && len(fields) != len(columns):
 		err = fmt.Errorf("a key of type %v needs %d column(s), but the rule names %d", reflect.TypeFor[K](), len(fields), len(columns))
 	}
-	return Rule{name: name, table: table, columns: slices.Clone(columns), err: err, newBatch: func() batch {
+	return Rule{name: name, table: table, columns: slices.Clone(columns), err: err, newBatch: func() keyBatch {
 		return &typedBatch[K]{fields: fields, invalidate: invalidate, seen: map[K]bool{}}
 	}}
 }
@@ -69,14 +69,14 @@ func validateName(what, name string) error {
 	return nil
 }
 
-// batch gathers the keys of one rule, and hides their type.
-type batch interface {
+// keyBatch gathers the keys of one rule, and hides their type.
+type keyBatch interface {
 	add(keyColumns string) error
 	invalidateAll(ctx context.Context) error
 }
 
 type typedBatch[K comparable] struct {
-	fields     []field
+	fields     []keyField
 	invalidate func(context.Context, ...K) error
 	keys       []K
 	seen       map[K]bool
@@ -96,7 +96,7 @@ func (b *typedBatch[K]) add(keyColumns string) error {
 	return err
 }
 
-func (b *typedBatch[K]) addKey(values []value) error {
+func (b *typedBatch[K]) addKey(values []columnValue) error {
 	var key K
 	if err := setKey(reflect.ValueOf(&key).Elem(), b.fields, values); err != nil {
 		return err

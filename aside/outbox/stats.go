@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// warnEvery keeps a fault that lasts from filling the log at every pass.
+// warnEvery keeps a fault that lasts from flooding the log at every pass.
 const warnEvery = time.Minute
 
 // Stats describes the work of one [Outbox] since [New].

@@ -38,7 +38,8 @@ type Endpoint struct {
 
 var errOptions = errors.New("the URL's options can be addr, master_name, cluster=true and tls=true")
 
-// Parse never quotes the URL: a password could be in any part of a wrong one.
+// Parse reads a server's URL. Its errors never quote the URL, since a password
+// could be in any part of a wrong one.
 func Parse(text string) (Endpoint, error) {
 	text = strings.TrimSpace(text)
 	if text == "memory:" {

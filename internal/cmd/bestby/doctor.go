@@ -134,8 +134,8 @@ func (u *checkup) checkConnections(open, limit, refused int64, setting string) {
 		connectionsFix(setting))
 }
 
-// addFull is for a server that has turned doctor itself away.
-func (u *checkup) addFull(setting string) {
+// failAtConnectionLimit is for a server that has refused doctor's own connection.
+func (u *checkup) failAtConnectionLimit(setting string) {
 	u.fail("connections", "the server is at its limit, and refuses new ones", connectionsFix(setting))
 }
 

@@ -18,7 +18,7 @@ func examineMemcached(ctx context.Context, s *server, space entry.Space) (checku
 		case ending == "END":
 			u.checkStats(asked)
 		case strings.Contains(ending, "Too many open connections"):
-			u.addFull("-c")
+			u.failAtConnectionLimit("-c")
 		case s.answersGet(ctx, addr, space.Probe(0)):
 			u.warn("proxy", "it answers get but not stats, as twemproxy does, so the servers behind it were not checked",
 				"run doctor on each of them, and never let the proxy move keys to another server (auto_eject_hosts: false)")

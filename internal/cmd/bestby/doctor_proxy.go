@@ -41,10 +41,10 @@ func explainRefusal(ctx context.Context, s *server, err error) ([]*checkup, erro
 	const ping, hello = "*1\r\n$4\r\nPING\r\n", "*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n"
 	u := newCheckup(s.Addrs[0])
 	pong := s.firstLine(ctx, ping)
-	speaksRedis := strings.HasPrefix(pong, "+") || strings.HasPrefix(pong, "-") // it may want a password
+	speaksRedis := strings.HasPrefix(pong, "+") || strings.HasPrefix(pong, "-") // it may ask for a password
 	switch {
 	case strings.Contains(pong, "max number of clients"):
-		u.addFull("maxclients")
+		u.failAtConnectionLimit("maxclients")
 	case speaksRedis && s.firstLine(ctx, hello) == "":
 		u.fail("proxy", "it answers PING but hangs up on HELLO, as twemproxy does, so go-redis cannot connect",
 			"connect to Redis itself, or through a proxy that go-redis works with")

@@ -96,7 +96,7 @@ func (u *checkup) checkWrites(ctx context.Context, n node, space entry.Space) {
 // deleteProbe deletes a key that does not exist. A node of a Cluster redirects the
 // keys of other nodes before it would refuse a write, so this looks for one of its own.
 func deleteProbe(ctx context.Context, n node, space entry.Space) (err error) {
-	const tries = 5000 // enough for a node with a few dozen slots
+	const tries = 5000 // enough for a node with a few dozen hash slots
 	for i := range tries {
 		if err = n.Del(ctx, space.Probe(i)).Err(); !isRedirect(err) {
 			break
@@ -131,7 +131,8 @@ func (u *checkup) checkInfo() {
 	u.checkTraffic(u.number("evicted_keys"), u.number("expired_keys"), u.number("keyspace_hits"), u.number("keyspace_misses"))
 }
 
-// checkSnapshots takes an empty config where CONFIG is forbidden.
+// checkSnapshots warns if a restart can bring back deleted keys. config is empty if the
+// server forbids CONFIG.
 func (u *checkup) checkSnapshots(config map[string]string) {
 	const restores = ", so a crash can bring back what a Store deleted, if the process that deleted it is gone"
 	detail := ""

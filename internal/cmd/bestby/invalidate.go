@@ -20,15 +20,15 @@ import (
 // anyCache can invalidate for a Cache of any type: a string key is its own text.
 type anyCache = aside.Cache[string, []byte]
 
-// A target is the Cache that the command line names.
-type target struct {
+// A namedCache is the Cache that the command line names.
+type namedCache struct {
 	namespace, name string
 	space           entry.Space
 	replicaLag      time.Duration
 }
 
 // parse reads a command line that starts with a URL and a Cache's name.
-func (t *target) parse(c *call, more ...string) (s *server, args []string, err error) {
+func (t *namedCache) parse(c *call, more ...string) (s *server, args []string, err error) {
 	c.flags.StringVar(&t.namespace, "namespace", "bb", "the Cache's `namespace`")
 	if s, args, err = c.parseWithURL(append([]string{"NAME"}, more...)...); err != nil {
 		return nil, nil, err
@@ -40,8 +40,8 @@ func (t *target) parse(c *call, more ...string) (s *server, args []string, err e
 	return s, args[1:], nil
 }
 
-// invalidated lists the server keys, so that the user can see a wrong name. A server
-// cannot tell that one is wrong.
+// invalidated lists the keys as they are named on the server. Deleting a misspelt key
+// succeeds too, so only the user can notice the mistake.
 type invalidated struct {
 	Deleted []string `json:"deleted,omitempty"`
 	Cleared string   `json:"cleared,omitempty"`
@@ -57,7 +57,7 @@ func (r invalidated) write(w io.Writer) {
 }
 
 func deleteEntries(ctx context.Context, c *call) error {
-	var t target
+	var t namedCache
 	c.flags.DurationVar(&t.replicaLag, "replica-lag", 0, "keep the keys uncached for this `duration`, as the option ReplicaLag does")
 	areTags := c.flags.Bool("tags", false, "the arguments are tags, which all Caches of the namespace share")
 	s, texts, err := t.parse(c, "KEY...")
@@ -85,7 +85,7 @@ func deleteEntries(ctx context.Context, c *call) error {
 }
 
 func clearCache(ctx context.Context, c *call) error {
-	var t target
+	var t namedCache
 	s, _, err := t.parse(c)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func clearCache(ctx context.Context, c *call) error {
 
 // invalidate calls do once for Redis, and once for each memcached server, since it
 // cannot know how the application hashes.
-func (s *server) invalidate(ctx context.Context, t target, do func(*anyCache) error) error {
+func (s *server) invalidate(ctx context.Context, t namedCache, do func(*anyCache) error) error {
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (s *server) invalidate(ctx context.Context, t target, do func(*anyCache) er
 			return err
 		}
 		defer b.Close()
-		return s.notLanded(s.Addrs[0], t.apply(b, do))
+		return s.explainFailure(s.Addrs[0], t.apply(b, do))
 	}
 	errs := make([]error, len(s.Addrs))
 	var servers sync.WaitGroup
@@ -121,7 +121,7 @@ func (s *server) invalidate(ctx context.Context, t target, do func(*anyCache) er
 	return errors.Join(errs...)
 }
 
-func (s *server) invalidateMemcached(ctx context.Context, addr string, t target, do func(*anyCache) error) error {
+func (s *server) invalidateMemcached(ctx context.Context, addr string, t namedCache, do func(*anyCache) error) error {
 	// This names a wrong address, password or protocol better than the backend can.
 	if _, err := s.askMemcached(ctx, addr, "get "+t.space.Probe(0)); err != nil {
 		return err
@@ -136,10 +136,10 @@ func (s *server) invalidateMemcached(ctx context.Context, addr string, t target,
 		return err
 	}
 	defer b.Close()
-	return s.notLanded(addr, t.apply(b, do))
+	return s.explainFailure(addr, t.apply(b, do))
 }
 
-func (t target) apply(b backend.Backend, do func(*anyCache) error) error {
+func (t namedCache) apply(b backend.Backend, do func(*anyCache) error) error {
 	cache, err := aside.NewCache(b, aside.CacheOptions[string, []byte]{
 		Namespace: t.namespace, Name: t.name, ReplicaLag: t.replicaLag,
 		TTL:    ttl.Hot(), // required, though nothing is stored
@@ -149,15 +149,16 @@ func (t target) apply(b backend.Backend, do func(*anyCache) error) error {
 		return err
 	}
 	err = do(cache)
-	// Close could only wait for, and repeat, the failure that do has reported.
+	// Give Close an ended context. Otherwise it would wait to retry a failed invalidation,
+	// which do has already reported.
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = cache.Close(ended)
 	return err
 }
 
-// notLanded corrects the library's error, which says that the invalidation will be retried.
-func (s *server) notLanded(addr string, err error) error {
+// explainFailure corrects the library's error, which says that the invalidation will be retried.
+func (s *server) explainFailure(addr string, err error) error {
 	if err == nil {
 		return nil
 	}

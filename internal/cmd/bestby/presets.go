@@ -14,7 +14,7 @@ func presets(_ context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	loaded, err := ttl.Load(args[0])
+	all, err := ttl.Load(args[0])
 	if err != nil {
 		return failure{err, exitProblem}
 	}
@@ -25,8 +25,8 @@ func presets(_ context.Context, c *call) error {
 	}
 	var rows []row
 	now := time.Now().Truncate(time.Second)
-	for _, name := range loaded.Names() {
-		policy, _ := loaded.Get(name) // it has just named it
+	for _, name := range all.Names() {
+		policy, _ := all.Get(name) // cannot fail for a name from Names
 		rows = append(rows, row{name, policy, policy.Deadline(now)})
 	}
 	return c.print(rows, func(w io.Writer) {

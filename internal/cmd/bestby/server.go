@@ -72,7 +72,7 @@ func (s *server) connect(ctx context.Context) error {
 	return nil
 }
 
-// isUnknownCommand knows the words of Redis and of Envoy.
+// isUnknownCommand recognises both Redis's wording of that error and Envoy's.
 func isUnknownCommand(err error) bool {
 	return redis.HasErrorPrefix(err, "unknown command") || redis.HasErrorPrefix(err, "unsupported command")
 }

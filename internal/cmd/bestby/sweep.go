@@ -21,8 +21,8 @@ const (
 	progressEvery = 2 * time.Second
 )
 
-// A plan is what a sweep is asked to do. A checkpoint serves only the same plan.
-type plan struct {
+// A sweepPlan is what a sweep is asked to do. A checkpoint serves only the same plan.
+type sweepPlan struct {
 	Match         string
 	SetTTL        ttl.Policy
 	DeleteExpired bool
@@ -32,7 +32,7 @@ type plan struct {
 type sweeper struct {
 	call           *call
 	server         *server
-	plan           plan
+	plan           sweepPlan
 	rate           int           // keys a second; 0 is no limit
 	every          time.Duration // 0 for a single sweep
 	checkpointPath string
@@ -49,7 +49,7 @@ func sweep(ctx context.Context, c *call) error {
 	}
 	for {
 		started := time.Now()
-		err := w.once(ctx)
+		err := w.sweepOnce(ctx)
 		_, isPermanent := errors.AsType[failure](err)
 		switch {
 		case ctx.Err() != nil:
@@ -138,8 +138,8 @@ func (w *sweeper) validate() error {
 	return nil
 }
 
-// once sweeps every primary, from where an earlier try stopped.
-func (w *sweeper) once(ctx context.Context) error {
+// sweepOnce sweeps every primary, from where an earlier try stopped.
+func (w *sweeper) sweepOnce(ctx context.Context) error {
 	nodes, err := w.server.primaries(ctx)
 	if err != nil {
 		return err

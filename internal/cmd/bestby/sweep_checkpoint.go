@@ -31,12 +31,12 @@ func hashOf(parts ...any) string {
 
 // resume returns the saved checkpoint if it still applies, and otherwise a new one.
 func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error) {
-	job := hashOf(w.server.Addrs, w.server.Master, w.server.DB, w.plan)
-	path, err := w.checkpointPathFor(job)
+	sweepID := hashOf(w.server.Addrs, w.server.Master, w.server.DB, w.plan)
+	path, err := w.checkpointPathFor(sweepID)
 	if err != nil {
 		return nil, failf(exitUsage, "there is no place for the checkpoint; give --checkpoint: %w", err)
 	}
-	fresh := &checkpoint{Sweep: job, Tally: newTally(time.Now()), path: path}
+	fresh := &checkpoint{Sweep: sweepID, Tally: newTally(time.Now()), path: path}
 	identified := true
 	for _, n := range nodes { // a cursor means nothing to a server that has restarted
 		runID := n.InfoMap(ctx, "server").Item("Server", "run_id")
@@ -62,7 +62,7 @@ func (w *sweeper) resume(ctx context.Context, nodes []node) (*checkpoint, error)
 	return fresh, fresh.save()
 }
 
-func (w *sweeper) checkpointPathFor(job string) (string, error) {
+func (w *sweeper) checkpointPathFor(sweepID string) (string, error) {
 	if w.checkpointPath != "" {
 		return w.checkpointPath, nil
 	}
@@ -71,18 +71,18 @@ func (w *sweeper) checkpointPathFor(job string) (string, error) {
 		return "", err
 	}
 	dir := filepath.Join(userDir, "bestby")
-	return filepath.Join(dir, "sweep-"+job+".json"), os.MkdirAll(dir, 0o700)
+	return filepath.Join(dir, "sweep-"+sweepID+".json"), os.MkdirAll(dir, 0o700)
 }
 
 func (c *checkpoint) advance(p *page) {
 	c.Tally.add(p)
 	c.Cursor = p.next
-	if c.Cursor == 0 { // SCAN has come round
+	if c.Cursor == 0 { // SCAN has finished this node
 		c.Node++
 	}
 }
 
-// save renames, so that a kill leaves the old checkpoint or the new one.
+// save writes a new file and renames it, so that a kill leaves a whole checkpoint, old or new.
 func (c *checkpoint) save() error {
 	c.Saved = time.Now()
 	data, err := json.Marshal(c)

@@ -57,8 +57,8 @@ func (w *sweeper) process(ctx context.Context, n node, p *page) (err error) {
 	return err
 }
 
-// pipelineInts sends one command for each key, and returns the replies. The reply is
-// gone for a key that has expired or moved to another node. command gets a pointer,
+// pipelineInts sends one command for each key, and returns the replies. For a key that has
+// expired or moved to another node, it returns the constant gone. command gets a pointer,
 // which goes into an any without an allocation.
 func pipelineInts(ctx context.Context, n node, keys []string, command func(key *string) []any) (replies []int64, err error) {
 	pipe, cmds := n.Pipeline(), make([]*redis.IntCmd, len(keys))
@@ -81,7 +81,7 @@ func pipelineInts(ctx context.Context, n node, keys []string, command func(key *
 	return replies, err
 }
 
-// isEntry is Lua that is true if the key holds anything of bestby's.
+// isEntry is Lua that is true if the key's value is a bestby entry.
 const isEntry = `(redis.call('TYPE', KEYS[1]).ok == 'string' and redis.call('GETRANGE', KEYS[1], 0, 1) == '` + entry.Magic + `')`
 
 // giveLifetime decides on the server, so that it never replaces a lifetime that

@@ -25,7 +25,7 @@ type count struct {
 	NoLifetime int64  `json:"no_lifetime"`
 }
 
-// A tally is the keys as the sweep found them.
+// A tally counts the keys as the sweep found them, and the changes that it made.
 type tally struct {
 	Start          time.Time
 	Total          count
@@ -93,7 +93,7 @@ type bucket struct {
 	minutes int64
 }
 
-func (t *tally) report(p plan) sweepReport {
+func (t *tally) report(p sweepPlan) sweepReport {
 	r := sweepReport{count: t.Total, Prefixes: []count{}, Applied: p.Apply, SetTTL: p.SetTTL, Given: t.Given, Deleted: t.Deleted, deleteExpired: p.DeleteExpired}
 	r.Expiries = []bucket{
 		{Within: "1m", minutes: 1}, {Within: "5m", minutes: 5}, {Within: "15m", minutes: 15}, {Within: "1h", minutes: 60},

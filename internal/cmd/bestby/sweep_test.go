@@ -104,7 +104,7 @@ func TestAKeyThatGotALifetimeMeanwhileKeepsIt(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	server.Do("set", "k", "v", "ex", 100_000)
-	w, p := sweeper{plan: plan{SetTTL: ttl.For(time.Second), Apply: true}}, &page{keys: []string{"k"}, lifetimes: []int64{noLifetime}}
+	w, p := sweeper{plan: sweepPlan{SetTTL: ttl.For(time.Second), Apply: true}}, &page{keys: []string{"k"}, lifetimes: []int64{noLifetime}}
 	if err := w.giveLifetimes(t.Context(), node{Client: testserver.Client(t, server.Addr)}, p); err != nil || p.given != 0 || len(server.Do("ttl", "k")) < 5 {
 		t.Errorf("%v; its lifetime is %s", err, server.Do("ttl", "k"))
 	}
