@@ -70,7 +70,7 @@ func (b *Backend) SetError(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.failure = err
-	b.endWatches()
+	b.endWatchesLocked()
 }
 
 // Bytes returns the memory in use, as [WithMaxBytes] counts it.
@@ -80,14 +80,14 @@ func (b *Backend) Bytes() int {
 	return b.items.bytes()
 }
 
-func (b *Backend) unusable(ctx context.Context) error { return cmp.Or(b.closed, ctx.Err(), b.failure) }
+func (b *Backend) unusableLocked(ctx context.Context) error { return cmp.Or(b.closed, ctx.Err(), b.failure) }
 
 // Get implements [backend.Backend].
 func (b *Backend) Get(ctx context.Context, keys []string, results []backend.Result) {
 	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.unusable(ctx)
+	err := b.unusableLocked(ctx)
 	for i, key := range keys {
 		results[i] = backend.Result{Err: err}
 		if err == nil {
@@ -102,15 +102,15 @@ func (b *Backend) Apply(ctx context.Context, ops []backend.Op) []error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for i := range ops {
-		if errs[i] = cmp.Or(b.unusable(ctx), ops[i].Validate()); errs[i] == nil {
-			errs[i] = b.apply(&ops[i], now)
+		if errs[i] = cmp.Or(b.unusableLocked(ctx), ops[i].Validate()); errs[i] == nil {
+			errs[i] = b.applyLocked(&ops[i], now)
 		}
 	}
-	b.scheduleSweep(now)
+	b.scheduleSweepLocked(now)
 	return errs
 }
 
-func (b *Backend) apply(op *backend.Op, now time.Time) error {
+func (b *Backend) applyLocked(op *backend.Op, now time.Time) error {
 	switch {
 	case !op.Allows(b.items.get(op.Key, now)):
 		return backend.ErrConflict
@@ -121,13 +121,13 @@ func (b *Backend) apply(op *backend.Op, now time.Time) error {
 			return err
 		}
 	}
-	b.announce(op)
+	b.announceLocked(op)
 	return nil
 }
 
-// scheduleSweep wakes only when something is due, so that an idle backend
+// scheduleSweepLocked wakes only when something is due, so that an idle backend
 // costs nothing, even across years of synctest time.
-func (b *Backend) scheduleSweep(now time.Time) {
+func (b *Backend) scheduleSweepLocked(now time.Time) {
 	if len(b.items.expiring) == 0 {
 		return
 	}
@@ -145,11 +145,11 @@ func (b *Backend) sweep() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.items.expire(now)
-	b.stopSweeper()
-	b.scheduleSweep(now)
+	b.stopSweeperLocked()
+	b.scheduleSweepLocked(now)
 }
 
-func (b *Backend) stopSweeper() {
+func (b *Backend) stopSweeperLocked() {
 	if b.sweeper != nil {
 		b.sweeper.Stop()
 		b.sweeper = nil
@@ -170,7 +170,7 @@ func (b *Backend) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed, b.items = backend.ErrClosed, table{}
-	b.stopSweeper()
-	b.endWatches()
+	b.stopSweeperLocked()
+	b.endWatchesLocked()
 	return nil
 }

@@ -23,7 +23,7 @@ func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.unusable(ctx); err != nil {
+	if err := b.unusableLocked(ctx); err != nil {
 		return err
 	}
 	b.watches[w] = struct{}{}
@@ -37,7 +37,7 @@ func (b *Backend) Watch(ctx context.Context, topics []string, l backend.Listener
 	return context.Cause(ctx)
 }
 
-func (b *Backend) announce(op *backend.Op) {
+func (b *Backend) announceLocked(op *backend.Op) {
 	for w := range b.watches {
 		if slices.Contains(w.topics, op.Topic) {
 			w.listener.Announced(op.Key)
@@ -45,7 +45,7 @@ func (b *Backend) announce(op *backend.Op) {
 	}
 }
 
-func (b *Backend) endWatches() {
+func (b *Backend) endWatchesLocked() {
 	if err := cmp.Or(b.closed, b.failure); err != nil {
 		for w := range b.watches {
 			w.end(err)

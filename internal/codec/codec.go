@@ -29,9 +29,9 @@ const (
 	// maxPooled keeps the buffer of a rare huge value out of the pool.
 	maxPooled = 64 << 10
 
-	// Marker starts each payload. It cannot start CBOR, so a payload without it is
+	// Prefix starts each payload. It cannot start CBOR, so a payload without it is
 	// from version 0.1, which gave the library the user's type itself.
-	Marker = 0xff
+	Prefix = 0xff
 )
 
 // CBOR is the default codec.
@@ -95,9 +95,9 @@ func (p *Plan) Marshal(pointer any) ([]byte, error) {
 	return c.marshal(pointer)
 }
 
-// Snapshot encodes as Marshal does. It also returns a deep clone of the value, which saves
+// MarshalAndCopy encodes as Marshal does. It also returns a deep clone of the value, which saves
 // decoding the bytes. The clone is nil unless it is sure to equal what Unmarshal would return.
-func (p *Plan) Snapshot(pointer any) (data []byte, clone any, err error) {
+func (p *Plan) MarshalAndCopy(pointer any) (data []byte, clone any, err error) {
 	c := conversion{plan: p}
 	if data, err = c.marshal(pointer); err != nil || c.altered || !p.Copyable() {
 		return data, nil, err
@@ -114,7 +114,7 @@ func (c *conversion) marshal(pointer any) (data []byte, err error) {
 		buffer = &bytes.Buffer{}
 	}
 	buffer.Reset()
-	buffer.WriteByte(Marker)
+	buffer.WriteByte(Prefix)
 	err = c.encode(c.plan.root, reflect.ValueOf(pointer).Elem(), buffer)
 	if buffer.Cap() > maxPooled {
 		return buffer.Bytes(), err
@@ -126,7 +126,7 @@ func (c *conversion) marshal(pointer any) (data []byte, err error) {
 // Unmarshal decodes CBOR into the zero value that pointer points to.
 func (p *Plan) Unmarshal(data []byte, pointer any) (err error) {
 	defer p.explain(&err)
-	if len(data) == 0 || data[0] != Marker {
+	if len(data) == 0 || data[0] != Prefix {
 		return p.modes.legacy.Unmarshal(data, pointer)
 	}
 	c := conversion{plan: p}

@@ -207,7 +207,7 @@ func (r inspection) write(w io.Writer) {
 
 func describePayload(payload []byte, mayBeCBOR bool) string {
 	quoted := strconv.Quote(string(payload))
-	switch text, err := cbor.Diagnose(bytes.TrimPrefix(payload, []byte{codec.Marker})); {
+	switch text, err := cbor.Diagnose(bytes.TrimPrefix(payload, []byte{codec.Prefix})); {
 	case err != nil || !mayBeCBOR:
 		return quoted
 	case json.Valid(payload): // an entry does not say which codec wrote it

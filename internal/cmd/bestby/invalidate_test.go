@@ -181,6 +181,19 @@ func TestInspectShowsDependencies(t *testing.T) {
 	})
 }
 
+func TestInspectShowsThatAnEntryPredatesARestart(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	rows := openApplication(t, backends.At(t, "redis", server.Addr).Open(), "row", aside.LocalOptions{})
+	rows.wantLoads(1, 1)
+	args := words("inspect", "redis://"+server.Addr, rows.ServerKey(0))
+	if got := decoded[inspection](t, bestby(t, 0, append(args, "--json"))); got.Restarted {
+		t.Errorf("got %+v, want an entry of this life", got)
+	}
+	server.Snapshot()()
+	bestby(t, 0, args, "before a restart yes", "(invalidated)")
+}
+
 func TestInspectShowsThatAnEntryWasCleared(t *testing.T) {
 	t.Parallel()
 	onEachServer(t, func(t *testing.T, site *backends.Site, url string) {
