@@ -101,7 +101,7 @@ type values[K comparable, V any] struct{ cache *Cache[K, V] }
 
 func (v values[K, V]) Encode(value any) (payload []byte, decoded any, err error) {
 	if v.cache.options.Codec == nil {
-		return v.cache.typed.plan.MarshalAndCopy(value)
+		return v.cache.typed.plan.MarshalAndClone(value)
 	}
 	payload, err = v.cache.typed.encode(*value.(*V))
 	return payload, nil, err

@@ -95,9 +95,9 @@ func (p *Plan) Marshal(pointer any) ([]byte, error) {
 	return c.marshal(pointer)
 }
 
-// MarshalAndCopy encodes as Marshal does. It also returns a deep clone of the value, which saves
+// MarshalAndClone encodes as Marshal does. It also returns a deep clone of the value, which saves
 // decoding the bytes. The clone is nil unless it is sure to equal what Unmarshal would return.
-func (p *Plan) MarshalAndCopy(pointer any) (data []byte, clone any, err error) {
+func (p *Plan) MarshalAndClone(pointer any) (data []byte, clone any, err error) {
 	c := conversion{plan: p}
 	if data, err = c.marshal(pointer); err != nil || c.altered || !p.Copyable() {
 		return data, nil, err

@@ -165,7 +165,7 @@ func TestATimeInAnUnexportedFieldIsReadRight(t *testing.T) {
 	}
 }
 
-func TestAMarshalAndCopyIsWhatDecodingGivesOrNothing(t *testing.T) {
+func TestTheCloneOfMarshalAndCloneIsWhatDecodingGivesOrNothing(t *testing.T) {
 	type row struct {
 		At   time.Time
 		List []int
@@ -174,12 +174,12 @@ func TestAMarshalAndCopyIsWhatDecodingGivesOrNothing(t *testing.T) {
 		Cached int `cbor:"-"`
 	}
 	want := row{At: time.Unix(1, 2), List: []int{3}}
-	_, twin, _ := planOf[row]().MarshalAndCopy(&want)
+	_, twin, _ := planOf[row]().MarshalAndClone(&want)
 	if got, _ := twin.(*row); got == nil || !reflect.DeepEqual(*got, want) || &got.List[0] == &want.List[0] {
 		t.Errorf("got %v, want a copy of %v", twin, want)
 	}
-	_, monotonic, _ := planOf[row]().MarshalAndCopy(&row{At: time.Now()})
-	_, skipping, _ := planOf[[]partial]().MarshalAndCopy(&[]partial{{1}})
+	_, monotonic, _ := planOf[row]().MarshalAndClone(&row{At: time.Now()})
+	_, skipping, _ := planOf[[]partial]().MarshalAndClone(&[]partial{{1}})
 	if monotonic != nil || skipping != nil {
 		t.Errorf("got %v and %v, which decoding would not give", monotonic, skipping)
 	}
