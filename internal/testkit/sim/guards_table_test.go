@@ -1,6 +1,6 @@
 package sim
 
-// guards lists what the default run must catch the removal of.
+// guards lists what the simulation must catch the removal of.
 var guards = []guard{
 	// Owed invalidations.
 	{"a repayment pays only the debts that arose before it left", "invalidate/repay.go", []edit{

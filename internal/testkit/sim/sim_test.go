@@ -3,12 +3,13 @@ package sim
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-// defaultSeeds is enough to catch the removal of each guard; see guards.
+// defaultSeeds is one round, in which every theme comes several times; see themeOf.
 const (
 	defaultSeeds = plainSeeds + derivedSeeds + 24
 	derivedSeeds = 84
@@ -25,11 +26,14 @@ func TestEveryPromiseHoldsUnderFaults(t *testing.T) {
 		simulate(t, *onlySeed)
 		return
 	}
-	began, seed := time.Now(), uint64(1)
-	for ; seed <= defaultSeeds || time.Since(began) < *runFor; seed++ {
-		simulate(t, seed)
+	// Neighbouring seeds are of one kind. Mixing each round lets every kind come early.
+	order := rand.New(rand.NewPCG(1, 0)).Perm(defaultSeeds)
+	began, n := time.Now(), 0
+	for ; n < defaultSeeds || time.Since(began) < *runFor; n++ {
+		round, place := n/defaultSeeds, order[n%defaultSeeds]
+		simulate(t, uint64(1+round*defaultSeeds+place))
 	}
-	t.Logf("%d seeds passed", seed-1)
+	t.Logf("%d seeds passed", n)
 }
 
 // simulate runs one seed, and ends the test if a promise was broken.
