@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -60,9 +61,12 @@ func (h *history) objection(r, part *read, l *load) string {
 	if deadline := h.deadlineFor(r, l); r.began > deadline+rounding {
 		return "On time: its deadline was " + when(deadline)
 	}
+	if restart := h.restartBetween(l, r); restart != nil && part == r {
+		return "Fresh: it is from before the restart at " + when(restart.began)
+	}
 	asked := h.askedAt(r)
 	for _, w := range h.writes.all {
-		if w.outdates(l) && asked > h.bindsFrom(w, r, l.table) {
+		if w.outdates(l) && asked > h.bindsFrom(w, r, l.table) && !h.partedByFailover(w, r) {
 			return fmt.Sprintf("%s: want version %d or later from %s on", promiseOf(w, asked), w.versions[l.item], when(h.bindsFrom(w, r, l.table)))
 		}
 	}
@@ -72,6 +76,29 @@ func (h *history) objection(r, part *read, l *load) string {
 		}
 	}
 	return ""
+}
+
+// restartBetween returns a restart that keeps l's entry from r, or nil. A local copy is
+// no entry: it lasts until its row is invalidated.
+func (h *history) restartBetween(l *load, r *read) *restart {
+	if h.LocalMaxAge > 0 && !r.inLoader {
+		return nil
+	}
+	for _, restart := range h.restarts.all {
+		if slices.Contains(restart.rows, l.item) && l.began < restart.began && restart.reaches(r.process) < r.began {
+			return restart
+		}
+	}
+	return nil
+}
+
+// partedByFailover is the limit of Fresh: r asked an old primary, or w went to one and need not have been repeated yet.
+func (h *history) partedByFailover(w *write, r *read) bool {
+	return slices.ContainsFunc(h.restarts.all, func(f *restart) bool {
+		askedOld := r.process == f.straggler && f.overlaps(r.span)
+		toldOld := w.process == f.straggler && f.overlaps(span{w.began, w.landed})
+		return askedOld || toldOld && r.began <= h.repeatedBy(w.process, f)
+	})
 }
 
 // deadlineFor is until when a read like r may have l's answer. The grace of a row also covers its parts.

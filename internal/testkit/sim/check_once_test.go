@@ -48,7 +48,16 @@ func (h *history) mayLoadAgain(first, second *load) bool {
 	written := slices.ContainsFunc(h.writes.all, func(w *write) bool { return h.uncachedBy(w, first.item).overlaps(window) })
 	// A read inside a loader waits only so long, and leaves with that loader.
 	nested := slices.ContainsFunc(h.loads.all, func(l *load) bool { return l.item == first.item && l.overlaps(window) && h.isNested(l) })
-	return nested || linkFailed || nothingToStore || callerWasHasty || written || h.partMayHaveChanged(first, second)
+	return h.emptiedDuring(window) || nested || linkFailed || nothingToStore || callerWasHasty || written || h.partMayHaveChanged(first, second)
+}
+
+// emptiedDuring reports whether a restart, or a delete that was repeated after one, may have removed a row during s.
+func (h *history) emptiedDuring(s span) bool {
+	s.began -= repeatWithin
+	if h.TransactionRate > 0 {
+		s.began -= 3 * holdTime // a hold may have come back, and later Writes prolong it
+	}
+	return h.restarted(s)
 }
 
 // partMayHaveChanged reports whether something that first was built from had a reason to be loaded again.

@@ -26,13 +26,14 @@ var checks = []struct {
 	{"Same", checkSame},
 	{"Fresh, Crash-safe, Owed or On time", checkAnswers},
 	{"On time", checkServerLifetimes},
-	{"On time", checkStoreOnTime},
+	{"On time or Single use", checkStoreOnTime},
 	{"Once", checkOnce},
 	{"Absent", checkFailuresAreForgotten},
 	{"Up", checkUp},
 	{"Up", checkStoreUp},
 	{"Owed", checkOwedLands},
 	{"Single use", checkSingleUse},
+	{"Single use", checkFailedRenames},
 	{"Contained", checkContained},
 	{"MaxLoads", checkMaxLoads},
 	{"MaxBatch", checkMaxBatch},
@@ -144,9 +145,18 @@ func (h *history) explains(r *read) bool {
 	case r.ended >= r.leaves:
 		return isContextError(r.err)
 	case errors.Is(r.err, context.DeadlineExceeded):
-		return slices.ContainsFunc(h.queriesAround(r), func(q *query) bool { return q.ended-q.began >= loadTimeout })
+		return slices.ContainsFunc(h.queriesAround(r), h.timedOut)
 	}
 	return false
+}
+
+// timedOut reports whether q may have used up LoadTimeout. With TagsFor, that
+// time also covers another query and the reading of tags.
+func (h *history) timedOut(q *query) bool {
+	if h.Tables[q.table].TagsFor {
+		return q.ended-q.began >= loadTimeout/2
+	}
+	return q.ended-q.began >= loadTimeout
 }
 
 func isContextError(err error) bool {

@@ -145,4 +145,74 @@ var guards = []guard{
 	{"an invalidated copy is no last good value", "local/local.go", []edit{
 		{"t.Now() >= c.staleUntil || c.invalidated()", "t.Now() >= c.staleUntil"},
 	}},
+
+	// Server lives.
+	{"an entry from an earlier life is a miss", "keyspace/keyspace.go", []edit{
+		{"if cell.Life != cell.life && ", "if false && "},
+	}},
+	{"a lease has the life of the read before it", "keyspace/keyspace.go", []edit{
+		{"e.Life = cell.life", "e.Life = 0"},
+	}},
+	{"a fill has the life of its lease", "cache/lease.go", []edit{
+		{"ops[i], errs[i] = f.Work.lease.cell.Replace(name, entries[i])", `ops[i], errs[i] = f.Work.lease.cell.Replace(name, entries[i])
+			vacant := c.keyspace.Vacant(name)
+			if op, err := vacant.Replace(name, entries[i]); err == nil {
+				ops[i].Value = op.Value
+			}`},
+	}},
+	{"recent invalidations are repeated in a new life", "invalidate/invalidate.go", []edit{
+		{"_ = c.deliver(ctx, own)", "_, _ = c, own"},
+	}},
+	{"the life is noted before an invalidation is sent", "invalidate/send.go", []edit{
+		{"recent.Add(keys[i], lives[i],", "recent.Add(keys[i], 0,"},
+	}},
+	{"a repeat that fails is tried again", "keyspace/journal.go", []edit{
+		{"errs[i] == nil && e != nil", "len(errs) > i && e != nil"},
+	}},
+
+	// The Store.
+	{"a rewrite never brings a deleted record back", "store/live.go", []edit{
+		{"return r.Replace(r.key.Name, &r.Entry)", "op, err := keyspace.Put(r.key.Name, &r.Entry)\nreturn &op, err"},
+	}},
+	{"Take gives a record to one caller", "store/store.go", []edit{
+		{"return r.Replace(key.Name, nil)", "return &backend.Op{Key: key.Name, Delete: true}, nil"},
+	}},
+	{"a stamp that differs revokes its record", "store/live.go", []edit{
+		{"case tag.Version() != r.Stamps[i].Version:", "case tag.Version() == 0:"},
+	}},
+	{"Expire keeps the versions of its tags", "store/store.go", []edit{
+		{"if _, err := s.stamp(ctx, TagsOf(r.Stamps), lastMoment(&r.Entry)); err != nil {", "var err error\nif r.Stamps, err = s.stamp(ctx, TagsOf(r.Stamps), lastMoment(&r.Entry)); err != nil {"},
+	}},
+	{"a record from before its tag is revoked by time", "store/live.go", []edit{
+		{"case tag.Deleted > 0 && tag.Deleted >= r.Born:", "case false:"},
+	}},
+	{"the copy of a Rename is linked to the old key", "store/rename.go", []edit{
+		{"append(e.Stamps, entry.Stamp{Tag: from.Name, Version: version})", "e.Stamps"},
+	}},
+	{"the copy of a Rename is not live before the commit", "store/live.go", []edit{
+		{"result = arriving", "result = live"},
+	}},
+	{"rival Renames have different links", "store/rename.go", []edit{
+		{"xxhash.Sum64String(to)", `xxhash.Sum64String("")`},
+	}},
+
+	// The Store in a new life.
+	{"a Delete is repeated in a new life", "store/revoke.go", []edit{
+		{"s.revocations.Add(key, lives[i], now)", "_, _, _ = i, key, now"},
+	}},
+	{"a DeleteTag is repeated in a new life", "store/revoke.go", []edit{
+		{"s.revocations.Add(name, lives[i], deleted[i])", ""},
+	}},
+	{"a Take or a Rename is repeated in a new life", "store/live.go", []edit{
+		{"if err == nil && revokes {", "if false && revokes {"},
+	}},
+	{"the life is noted before a Delete is sent", "store/revoke.go", []edit{
+		{"s.revocations.Add(key, lives[i], now)", "_ = i\ns.revocations.Add(key, 0, now)"},
+	}},
+	{"the life is noted before a Take or a Rename is sent", "store/live.go", []edit{
+		{"life := s.revocations.Life(key.Name)", "var life uint64"},
+	}},
+	{"a repeat spares a newer record", "store/revoke.go", []edit{
+		{" || cell.Born > bornBy[i]", ""},
+	}},
 }

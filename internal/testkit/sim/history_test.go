@@ -35,6 +35,7 @@ type history struct {
 	writes     records[write]
 	requests   records[request]
 	troubles   records[trouble]
+	restarts   records[restart]
 	sessionUse records[sessionUse]
 }
 
@@ -112,6 +113,9 @@ type trouble struct {
 	what    string
 }
 
+// death is the trouble that a process does not recover from.
+const death = "death"
+
 // troubled reports whether a process had trouble during s.
 func (h *history) troubled(process int, s span) bool {
 	h.troubles.mu.Lock()
@@ -153,6 +157,12 @@ func (h *history) story(about item, until moment) string {
 	}
 	for _, t := range h.troubles.all {
 		tell(t.span, t.process, "    %s", t.what)
+	}
+	for _, r := range h.restarts.all {
+		tell(r.span, r.straggler, "shard %d goes back to %s", r.shard, when(r.snapshot))
+	}
+	for _, u := range h.sessionUse.all {
+		tell(u.span, u.process, "%s of %v: error %v", u.method, u.handle, u.err)
 	}
 	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.at, b.at) })
 	var text strings.Builder

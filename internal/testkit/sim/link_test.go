@@ -45,8 +45,10 @@ type request struct {
 	fault   fault
 	lands   moment
 	err     error
-	reply   chan []backend.Result // for an Apply, only Err is set
+	reply   chan []backend.Result // for an Apply, only Err and Life are set
 }
+
+func (r *request) shard() int { return shardOf(r.keys[0]) }
 
 func (r *request) String() string {
 	what := fmt.Sprint("get ", r.keys)
@@ -67,7 +69,10 @@ type link struct {
 
 	mu      sync.Mutex
 	outages [shards]outage
+	lives   [shards]uint64 // the latest that each shard has answered in
 }
+
+var _ backend.Mortal = (*link)(nil)
 
 // An outage gives one fault to every request for a shard.
 type outage struct {
@@ -80,6 +85,12 @@ func shardOf(key string) int { return int(crc32.ChecksumIEEE([]byte(key)) % shar
 func (*link) Shard(key string) string { return strconv.Itoa(shardOf(key)) }
 func (*link) Timeout() time.Duration  { return backendTimeout }
 func (l *link) Shared() *sync.Map     { return &l.shared }
+
+func (l *link) Life(key string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lives[shardOf(key)]
+}
 
 func (l *link) Get(ctx context.Context, keys []string, results []backend.Result) {
 	l.roundTrip(ctx, keys, nil, results)
@@ -140,7 +151,7 @@ func (l *link) send(r *request) {
 		w.history.troubles.add(&trouble{span{r.began, r.ended + maxLate}, r.process, string(r.fault)})
 	}
 	if r.lands != never {
-		time.AfterFunc(r.lands-r.began, func() { r.reply <- w.serve(r) })
+		time.AfterFunc(r.lands-r.began, func() { r.reply <- w.shards[r.shard()].serve(r) })
 	}
 	w.ambush(l.process, r)
 }
@@ -151,7 +162,7 @@ func (l *link) faultFor(r *request) fault {
 	if r.ops != nil {
 		rate = s.ApplyFaultRate
 	}
-	switch outage := l.outageOf(shardOf(r.keys[0])); {
+	switch outage := l.outageOf(r.shard()); {
 	case l.process.isDead():
 		return refused
 	case outage != none:
@@ -195,7 +206,11 @@ func (l *link) await(ctx context.Context, r *request) ([]backend.Result, error) 
 	if r.err != nil {
 		return nil, r.err
 	}
-	return <-r.reply, nil
+	reply := <-r.reply
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lives[r.shard()] = max(l.lives[r.shard()], reply[0].Life) // a slow reply may be from an earlier one
+	return reply, nil
 }
 
 func (l *link) cut(shard int, o outage) {

@@ -18,12 +18,13 @@ var silent = slog.New(slog.DiscardHandler)
 
 // A process has a backend of its own, and so shares nothing with the others but the server.
 type process struct {
-	world  *world
-	id     int
-	link   *link
-	caches []*aside.Cache[int, row] // one for each table
-	store  *aside.Store[string, session]
-	items  map[string]item // by server key
+	world    *world
+	id       int
+	link     *link
+	caches   []*aside.Cache[int, row] // one for each table
+	store    *aside.Store[string, session]
+	untagged *aside.Store[string, session] // the same Store, in a version of the program that has no tags
+	items    map[string]item               // by server key
 
 	life  context.Context // ends at its death
 	end   context.CancelFunc
@@ -34,6 +35,12 @@ func (w *world) startProcess() {
 	p := &process{world: w, items: map[string]item{}}
 	p.life, p.end = context.WithCancel(context.Background())
 	p.link = &link{world: w, process: p}
+	if !*knownFaults {
+		// A revocation is not repeated if a restart comes before the first reply from its server.
+		for n := range w.shards {
+			p.link.lives[n] = w.shards[n].current().life
+		}
+	}
 	var b backend.Backend = p.link
 	if w.scenario.Announcements > 0 {
 		b = watchingLink{p.link}
@@ -45,7 +52,8 @@ func (w *world) startProcess() {
 	for table := range w.scenario.Tables {
 		p.caches = append(p.caches, must(aside.NewCache(b, p.cacheOptions(table))))
 	}
-	p.store = must(aside.NewStore(b, sessionOptions()))
+	p.store = must(aside.NewStore(b, w.scenario.sessionOptions(sessionTags)))
+	p.untagged = must(aside.NewStore(b, w.scenario.sessionOptions(nil)))
 	for _, it := range w.scenario.items() {
 		p.items[p.caches[it.table].ServerKey(it.id)] = it
 	}
@@ -149,7 +157,7 @@ func (p *process) die() {
 		return
 	}
 	w := p.world
-	w.history.troubles.add(&trouble{span{w.history.now(), w.history.now() + holdTime}, p.id, "death"})
+	w.history.troubles.add(&trouble{span{w.history.now(), w.history.now() + holdTime}, p.id, death})
 	w.startProcess()
 	p.close()
 }
@@ -160,4 +168,5 @@ func (p *process) close() {
 		_ = c.Close(p.life) // a process that dies loses what it owes
 	}
 	_ = p.store.Close(p.life)
+	_ = p.untagged.Close(p.life)
 }

@@ -61,6 +61,16 @@ type scenario struct {
 	OneBadLink     bool          // only the first process has slow requests, faults and outages
 	OutageTime     time.Duration // the longest; zero for no outages
 	Deaths         bool
+
+	RestartPause  time.Duration // the longest, before each snapshot of a shard; zero for servers that tell no life
+	SnapshotAge   time.Duration // the greatest, when a shard goes back to it
+	Downtime      time.Duration // the longest, at a restart
+	FailoverTime  time.Duration // the longest that an old primary keeps one process; zero for plain restarts
+	AimedRestarts bool          // a life ends early if the reply to a delete is on its way
+
+	SessionIdle  time.Duration // a session lasts twice that at most
+	UntaggedRate float64       // of new sessions: those from a version of the program that has no tags
+	SetAgainRate float64       // of new sessions: those whose key has just been revoked
 }
 
 // A table is a kind of row, and the options of its Cache.
@@ -100,6 +110,7 @@ func newScenario(d *dice, seed uint64) *scenario {
 		SlowRate:        pick(d, 0.05, 0.2, 0.4),
 		AmbushPause:     backendTimeout,
 		AmbushRate:      pick(d, 0, 0.1, 0.4),
+		SessionIdle:     2 * time.Second,
 	}
 	s.Loader = !s.BatchLoader || d.chance(0.5)
 	for _, name := range []string{"users", "orders"}[:pick(d, 1, 1, 2)] {

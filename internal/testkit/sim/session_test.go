@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,24 +10,28 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-const sessionIdle, sessionLimit = 2 * time.Second, 4 * time.Second
-
 // A session is an entry of the Store. Each is set once, and has a tag of its own.
 type session struct {
 	ID      string
 	Updates int
 }
 
-func sessionOptions() aside.StoreOptions[string, session] {
+func sessionTags(_ string, s session) []string { return []string{s.ID} }
+
+func (s *scenario) sessionLimit() time.Duration { return 2 * s.SessionIdle }
+
+func (s *scenario) sessionTTL() ttl.Policy { return ttl.Sliding(s.SessionIdle, s.sessionLimit()) }
+
+func (s *scenario) sessionOptions(tags func(string, session) []string) aside.StoreOptions[string, session] {
 	return aside.StoreOptions[string, session]{
 		Name:   "sessions",
-		TTL:    ttl.Sliding(sessionIdle, sessionLimit),
-		Tags:   func(_ string, s session) []string { return []string{s.ID} },
+		TTL:    s.sessionTTL(),
+		Tags:   tags,
 		Logger: silent,
 	}
 }
 
-// A handle is a key under which a session was stored. No key is used twice.
+// A handle is a key under which a session may have been stored. No two sessions have the same key.
 type handle struct{ key, session string }
 
 type sessions struct {
@@ -50,6 +53,12 @@ func (s *sessions) add(h handle) {
 	s.handles = append(s.handles, h)
 }
 
+func (s *sessions) all() []handle {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.handles)
+}
+
 // recent keeps to the last two, so that callers meet.
 func (s *sessions) recent(d *dice) (h handle, ok bool) {
 	s.mu.Lock()
@@ -64,7 +73,8 @@ func (s *sessions) recent(d *dice) (h handle, ok bool) {
 type sessionUse struct {
 	*call
 	handle
-	err error
+	renamedTo string // the new key of a Rename
+	err       error
 }
 
 func (u *sessionUse) String() string {
@@ -76,8 +86,7 @@ func (p *process) useSession() {
 	w := p.world
 	h, ok := w.sessions.recent(w.dice)
 	if !ok || w.dice.chance(0.3) {
-		key := w.sessions.newKey()
-		p.callStore("Set", handle{key: key, session: key})
+		p.newSession()
 		return
 	}
 	for _, user := range []*process{p, w.anyProcess()} {
@@ -86,23 +95,52 @@ func (p *process) useSession() {
 	}
 }
 
+func (p *process) newSession() {
+	w := p.world
+	key := w.sessions.newKey()
+	if w.dice.chance(w.scenario.SetAgainRate) {
+		// If this Delete is repeated after a restart, it must spare the Set that follows.
+		if p.store.Delete(p.life, key) != nil {
+			return // it may yet land
+		}
+		time.Sleep(time.Microsecond) // the precision with which the Store orders the two
+		p = w.anyProcess()
+	}
+	p.callStore("Set", handle{key: key, session: key})
+}
+
+// getEverySession finds what has come back or gone missing, among sessions that callers no longer use.
+func (p *process) getEverySession() {
+	for _, h := range p.world.sessions.all() {
+		p.world.actors.Go(func() { p.callStore("Get", h) })
+	}
+}
+
 func (p *process) callStore(method string, h handle) {
 	w := p.world
 	ctx, c, end := p.begin(p.life, method)
 	var err error
-	stored := h
+	var renamedTo string
 	switch method {
 	case "Set":
-		err = p.store.Set(ctx, h.key, session{ID: h.session})
+		store := p.store
+		if w.dice.chance(w.scenario.UntaggedRate) {
+			store = p.untagged
+		}
+		err = store.Set(ctx, h.key, session{ID: h.session})
 	case "Get":
 		_, err = p.store.Get(ctx, h.key)
 	case "Update":
 		_, err = p.store.Update(ctx, h.key, func(s session) (session, error) { s.Updates++; return s, nil })
 	case "Expire":
-		err = p.store.Expire(ctx, h.key, ttl.Sliding(sessionIdle, sessionLimit))
+		err = p.store.Expire(ctx, h.key, w.scenario.sessionTTL())
 	case "Rename":
-		stored.key = w.sessions.newKey()
-		err = p.store.Rename(ctx, h.key, stored.key)
+		renamedTo = w.sessions.newKey()
+		w.actors.Go(func() { // the new key must not be live before the Rename has committed
+			time.Sleep(w.dice.upTo(backendTimeout))
+			w.anyProcess().callStore("Get", handle{key: renamedTo, session: h.session})
+		})
+		err = p.store.Rename(ctx, h.key, renamedTo)
 	case "Take":
 		_, err = p.store.Take(ctx, h.key)
 	case "Delete":
@@ -114,74 +152,11 @@ func (p *process) callStore(method string, h handle) {
 	if p.isDead() {
 		err = aside.ErrUnavailable // nobody learns what became of it
 	}
-	w.history.sessionUse.add(&sessionUse{c, h, err})
-	if err == nil && (method == "Set" || method == "Rename") {
-		w.sessions.add(stored)
+	w.history.sessionUse.add(&sessionUse{c, h, renamedTo, err})
+	switch {
+	case method == "Set" && err == nil:
+		w.sessions.add(h)
+	case method == "Rename": // even one that failed may have left a copy
+		w.sessions.add(handle{key: renamedTo, session: h.session})
 	}
-}
-
-func (u *sessionUse) is(methods ...string) bool { return slices.Contains(methods, u.method) }
-
-func (u *sessionUse) found() bool {
-	return u.err == nil && u.is("Get", "Update", "Expire", "Rename", "Take")
-}
-
-func (u *sessionUse) revokes(h handle) bool {
-	wholeSession := u.is("Take", "DeleteTag") && u.session == h.session
-	oneKey := u.is("Delete", "Rename") && u.key == h.key
-	return u.err == nil && (wholeSession || oneKey)
-}
-
-func checkSingleUse(h *history) *violation {
-	for _, u := range h.sessionUse.all {
-		for _, other := range h.sessionUse.all {
-			if other == u || !u.found() || !other.revokes(u.handle) {
-				continue
-			}
-			if other.ended < u.began || u.is("Take") && other.is("Take") {
-				return violated(item{}, u.ended, "%v, want ErrNotFound because %v", u, other)
-			}
-		}
-	}
-	return nil
-}
-
-// checkStoreOnTime finds a session that is used past its limit, or missed while it must be there.
-func checkStoreOnTime(h *history) *violation {
-	for _, u := range h.sessionUse.all {
-		keptUntil, goneAt := never, moment(0)
-		for _, other := range h.sessionUse.all {
-			switch {
-			case other.session != u.session || other.began > u.ended || other == u:
-			case other.is("Set", "Expire"):
-				keptUntil, goneAt = min(keptUntil, other.began+sessionIdle), max(goneAt, other.ended+sessionLimit)
-			case other.is("Take", "Rename", "Delete", "DeleteTag"):
-				keptUntil = 0
-			}
-		}
-		if u.found() && u.began > goneAt+rounding {
-			return violated(item{}, u.ended, "%v, want ErrNotFound from %s", u, when(goneAt))
-		}
-		if errors.Is(u.err, aside.ErrNotFound) && u.ended < keptUntil-rounding {
-			return violated(item{}, u.ended, "%v, want the session until %s", u, when(keptUntil))
-		}
-	}
-	return nil
-}
-
-func checkStoreUp(h *history) *violation {
-	for _, u := range h.sessionUse.all {
-		left := u.ended >= u.leaves && isContextError(u.err)
-		due := u.leaves
-		if u.is("Delete", "DeleteTag") {
-			due += backendTimeout // a logout outlasts a cancellation
-		}
-		switch {
-		case u.ended > due:
-			return violated(item{}, u.ended, "%v, want it to return by %s", u, when(due))
-		case u.err != nil && !left && !errors.Is(u.err, aside.ErrNotFound) && !errors.Is(u.err, aside.ErrUnavailable):
-			return violated(item{}, u.ended, "%v, want ErrNotFound or ErrUnavailable", u)
-		}
-	}
-	return nil
 }

@@ -11,14 +11,20 @@ import (
 
 // defaultSeeds is one round, in which every theme comes several times; see themeOf.
 const (
-	defaultSeeds = plainSeeds + derivedSeeds + 24
-	derivedSeeds = 84
-	plainSeeds   = 180
+	defaultSeeds = plainSeeds + derivedSeeds + announcementSeeds + restartSeeds
+
+	plainSeeds        = 180
+	derivedSeeds      = 84
+	announcementSeeds = 24
+	restartSeeds      = 126
 )
 
 var (
 	onlySeed = flag.Uint64("seed", 0, "run only this seed")
 	runFor   = flag.Duration("for", 0, "go on with further seeds for this long")
+
+	// Each use of this flag keeps runs away from a fault of the library. Remove the use with the fault.
+	knownFaults = flag.Bool("known", false, "also cause the races that the library is known to lose")
 )
 
 func TestEveryPromiseHoldsUnderFaults(t *testing.T) {

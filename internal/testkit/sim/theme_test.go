@@ -11,16 +11,18 @@ type theme struct {
 	apply func(*scenario, *dice)
 }
 
-// themeOf gives the first seeds of each round to themes, the next to derivedThemes, and
-// the rest to one theme that needs many.
+// themeOf gives the first seeds of each round to themes, the next to derivedThemes, the
+// next to one theme that needs many, and the rest to restartThemes.
 func themeOf(seed uint64) theme {
 	switch place := (seed - 1) % defaultSeeds; {
 	case place < plainSeeds:
 		return themes[seed%uint64(len(themes))]
 	case place < plainSeeds+derivedSeeds:
 		return derivedThemes[seed%uint64(len(derivedThemes))]
-	default:
+	case place < plainSeeds+derivedSeeds+announcementSeeds:
 		return theme{"missed announcements", missedAnnouncements}
+	default:
+		return restartThemes[seed%uint64(len(restartThemes))]
 	}
 }
 

@@ -29,7 +29,12 @@ func (l watchingLink) Watch(ctx context.Context, topics []string, listener backe
 	var subscription sync.WaitGroup
 	defer subscription.Wait()
 	defer stop()
-	subscription.Go(func() { _ = l.world.server.Watch(ctx, topics, messages) }) // it ends with ctx
+	for n := range l.world.shards {
+		subscription.Go(func() {
+			_ = l.world.shards[n].current().Watch(ctx, topics, messages) // it ends with ctx, or at a restart
+			stop()
+		})
+	}
 
 	nextBeat := time.Now().Add(backend.Heartbeat) // no Ticker: see task.Sleep
 	for {

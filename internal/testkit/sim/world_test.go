@@ -8,9 +8,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/memory"
 )
 
 // patience is longer than any call should take. A caller that never leaves has this deadline.
@@ -22,7 +19,7 @@ type world struct {
 	dice      *dice
 	scenario  *scenario
 	history   *history
-	server    *memory.Backend
+	shards    [shards]shard
 	database  database
 	sessions  sessions
 	actors    sync.WaitGroup
@@ -33,20 +30,27 @@ type world struct {
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
-	server, err := memory.New()
-	if err != nil {
-		t.Fatal(err)
-	}
 	d := newDice(seed)
 	s := newScenario(d, seed)
-	return &world{
-		t: t, dice: d, scenario: s, server: server,
+	w := &world{
+		t: t, dice: d, scenario: s,
 		history:  &history{scenario: s, origin: time.Now()},
 		database: database{commits: map[item][]moment{}},
 	}
+	for n := range w.shards {
+		var life uint64
+		if s.RestartPause > 0 {
+			life = uint64(n + 1)
+		}
+		w.shards[n].primary = newServer(life)
+		if s.AimedRestarts {
+			w.shards[n].slowDeletes = make(chan *request)
+		}
+	}
+	return w
 }
 
-// run lets the callers work amid faults. Then the links heal, and every process reads every row.
+// run lets the callers work amid faults. Then the links heal, and every row and session is read.
 func (w *world) run() {
 	for range w.scenario.Processes {
 		w.startProcess()
@@ -57,6 +61,11 @@ func (w *world) run() {
 	if w.scenario.Deaths {
 		w.actors.Go(func() { w.repeat(5*time.Second, func() { w.anyProcess().die() }) })
 	}
+	if w.scenario.RestartPause > 0 {
+		for n := range w.shards {
+			w.actors.Go(func() { w.repeat(w.scenario.RestartPause, func() { w.restart(n) }) })
+		}
+	}
 	time.Sleep(w.scenario.Length)
 	w.actors.Wait()
 
@@ -66,13 +75,18 @@ func (w *world) run() {
 			p.read(p.life, it)
 		}
 	}
+	time.Sleep(repeatWithin)
+	w.anyProcess().getEverySession()
+	w.actors.Wait()
 	for _, p := range w.living() {
 		p.close()
 	}
 	time.Sleep(patience) // late requests land, and abandoned queries end
 	synctest.Wait()
-	if err := w.server.Close(); err != nil {
-		w.t.Error(err)
+	for n := range w.shards {
+		if err := w.shards[n].current().Close(); err != nil {
+			w.t.Error(err)
+		}
 	}
 }
 
@@ -107,19 +121,6 @@ func (w *world) beginOutage() {
 			p.link.cut(shard, o)
 		}
 	}
-}
-
-// serve is the server's side of a request.
-func (w *world) serve(r *request) []backend.Result {
-	results := make([]backend.Result, len(r.keys))
-	if r.ops == nil {
-		w.server.Get(context.Background(), r.keys, results)
-		return results
-	}
-	for i, err := range w.server.Apply(context.Background(), r.ops) {
-		results[i].Err = err
-	}
-	return results
 }
 
 // ambush aims at the gap that a slow or late request leaves open: it changes the

@@ -158,7 +158,7 @@ func (c change) commitUnderHold(placed bool) {
 	c.commit()
 	w, sinceHold := c.process.world, span{c.record.began, c.now()}
 	young := sinceHold.ended-sinceHold.began < holdTime-time.Second
-	if placed && (young || !w.history.troubled(c.process.id, sinceHold)) {
+	if placed && !w.history.restarted(sinceHold) && (young || !w.history.troubled(c.process.id, sinceHold)) {
 		c.record.reported, c.record.landed, c.record.held = c.now(), c.now(), true
 	}
 }
