@@ -140,7 +140,8 @@ func (c change) transact(ctx context.Context) {
 		time.Sleep(w.dice.upTo(4 * latency))
 		return nil
 	})
-	c.record.lingers = ending == "fail" || ending == "commit late" || p.isDead() || c.cache.Stats().Owed > 0
+	left := ctx.Err() != nil // a hold that its caller did not wait for may land after the release
+	c.record.lingers = ending == "fail" || ending == "commit late" || p.isDead() || left || c.cache.Stats().Owed > 0
 	switch {
 	case p.isDead():
 	case err == nil:
