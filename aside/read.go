@@ -83,13 +83,16 @@ func (c *Cache[K, V]) open(o *cache.Outcome) (value V, err error) {
 	case o.Absent:
 		return value, c.absent
 	case o.Shared && !c.typed.plan.Flat():
+		// Detach needs a pointer, which would move value to the heap. So clone into a
+		// pooled V, and leave that zero again.
 		own, reused := c.scratch.Get().(*V)
 		if !reused {
 			own = new(V)
 		}
 		*own = *o.Value.(*V)
 		c.typed.plan.Detach(own, o.Value)
-		value, *own = *own, value
+		var zero V
+		value, *own = *own, zero
 		c.scratch.Put(own)
 		return value, nil
 	}

@@ -103,7 +103,7 @@ func (s *sampler) offer(r *Read) {
 	// Start at a random place, or a batch would always give its first key.
 	start := rand.N(max(1, len(r.Wants)))
 	for i := range r.Wants {
-		if w := &r.Wants[(start+i)%len(r.Wants)]; w.seen.state.Fresh() && s.wanted.CompareAndSwap(wanted, nil) {
+		if w := &r.Wants[(start+i)%len(r.Wants)]; w.seen.state.IsHit() && s.wanted.CompareAndSwap(wanted, nil) {
 			*wanted <- w.Query
 			return
 		}
@@ -169,7 +169,7 @@ func (a *audit) cached(ctx context.Context, q Query) *sample {
 	a.cache.lookUp(ctx, []*Want{w})
 	s := &sample{query: q, token: w.seen.cell.Token}
 	s.outcome.answerWith(&w.seen)
-	if !w.seen.state.Fresh() || w.seen.cell.Kind == entry.Lease || !a.cache.decode(&s.outcome) {
+	if !w.seen.state.IsHit() || w.seen.cell.Kind == entry.Lease || !a.cache.decode(&s.outcome) {
 		return nil
 	}
 	return s

@@ -254,7 +254,7 @@ func (l *lookup) readBases(ctx context.Context, wants []*Want) {
 	var all []string
 	for _, w := range wants {
 		names, spaces := w.basisKeys()
-		if w.seen.state = c.gate(w.Query.Name, names); w.seen.state.Storable() {
+		if w.seen.state = c.gate(w.Query.Name, names); w.seen.state.UsesBackend() {
 			c.markers.follow(spaces)
 			all = append(all, names...)
 		}
@@ -262,7 +262,7 @@ func (l *lookup) readBases(ctx context.Context, wants []*Want) {
 	markersKnown, at := l.read(ctx, &l.bases, all), time.Now()
 	for _, w := range wants {
 		w.seen.at = at
-		if !markersKnown && w.seen.state.Storable() {
+		if !markersKnown && w.seen.state.UsesBackend() {
 			w.seen.state = entry.Down
 		}
 	}

@@ -59,13 +59,13 @@ func (c *Cache) gathers(call Call) bool {
 
 // gather adds flights to the batch that is gathering. It returns the batches that it had
 // to begin, for the caller to start.
-func (c *Cache) gather(call Call, flights []*flight, share time.Duration) (begun []*load) {
+func (c *Cache) gather(call Call, flights []*flight, leaseTimeout time.Duration) (begun []*load) {
 	t := &c.flights
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, f := range flights {
 		if t.gathering == nil || !t.slots.Gathering(&t.gathering.claim) {
-			t.gathering = c.emptyLoad(call, forMiss, share)
+			t.gathering = c.emptyLoad(call, forMiss, leaseTimeout)
 			begun = append(begun, t.gathering)
 		}
 		f.load = t.gathering

@@ -30,9 +30,9 @@ const (
 	maxPoll      = 250 * time.Millisecond
 )
 
-// errLeaseFailed is the outcome of a poll when the other process's load ended with no
-// value, or took too long. No caller gets it.
-var errLeaseFailed = errors.New("another process's load has failed")
+// errLeaseGone is the outcome of a poll whose lease went and left no value: that load
+// failed or took too long, or a Delete removed its lease. No caller gets this error.
+var errLeaseGone = errors.New("another process's lease has ended without a value")
 
 type phase uint8
 
@@ -45,14 +45,14 @@ const (
 
 // A flight gets one outcome for one key, for all the callers that may share it.
 type flight struct {
-	// The leader sets these, and the first load the lease. They are read-only once the
-	// flight is loading.
-	query    Query
-	seen     view
-	storable bool                                  // the leader's view allowed a lease
-	link     func(context.Context) context.Context // from the Observer, or nil
-	lease    lease
-	done     chan struct{} // closed when it is finished
+	// The leader sets these, except lease, which the first load sets. They are read-only
+	// once the flight is loading.
+	query      Query
+	seen       view
+	sawBackend bool                                  // the leader's key was neither held nor down
+	link       func(context.Context) context.Context // from the Observer, or nil
+	lease      lease
+	done       chan struct{} // closed when it is finished
 
 	// The table's mutex guards the rest.
 	phase   phase
@@ -83,8 +83,8 @@ type proof struct {
 //  3. A caller arrives here, joins the load, and gets the old row.
 //
 // So the load must have begun after the caller did. Or else the caller must have seen
-// its lease still in force, which a delete would have removed, and must have come
-// before the value's deadline.
+// the load's lease still in force, which a delete would have removed, and must have
+// come before the value's deadline.
 func (p proof) covers(start uint64, seen *view) bool {
 	if p.began > start {
 		return true
@@ -140,7 +140,7 @@ func (t *flightTable) now() uint64 { return t.clock.Load() }
 func (t *flightTable) tick() uint64 { return t.clock.Add(1) }
 
 func newFlight(w *Want) *flight {
-	return &flight{query: w.Query, seen: w.seen, storable: w.seen.state.Storable(), done: make(chan struct{})}
+	return &flight{query: w.Query, seen: w.seen, sawBackend: w.seen.state.UsesBackend(), done: make(chan struct{})}
 }
 
 // join puts each want on its key's flight, or on a new one that it leads.
@@ -197,11 +197,12 @@ func (r *Read) shouldFollow(f *flight, w *Want) bool {
 	case f.proof.covers(r.start, &w.seen):
 		return true
 	case f.proof.lease != 0:
-		return false // an invalidation has removed its lease
+		return false // w did not see f's lease in force, so a Delete may have removed it
 	default:
-		// It has no lease, so its outcome will be of no use to w. But if w would get no
+		// f has no lease, so its outcome will be of no use to w. But if w would get no
 		// lease either, it waits its turn, and the database sees one query at a time.
-		return !w.seen.state.Storable() || f.storable
+		// That is so if w's key is held or down, and likely if the server refused f's lease.
+		return !w.seen.state.UsesBackend() || f.sawBackend
 	}
 }
 
@@ -213,7 +214,7 @@ func (r *Read) flightToLeadLocked(w *Want) *flight {
 	case w.sharing == sharesAll:
 		w.role = polls
 	default:
-		w.role, f.seen.state = loads, entry.Held // beside that lease, and without storing
+		w.role, f.seen.state = loads, entry.Bypassed // beside that lease, and without storing
 	}
 	if w.sharing != sharesNothing {
 		r.cache.flights.newest[w.Query.Name] = f
@@ -327,10 +328,10 @@ func (r *Read) leave(ctx context.Context, wants []*Want) (unanswered []*Want) {
 // take answers w with an outcome that is fresh for it, unless that is of no use.
 func (w *Want) take(o *Outcome) {
 	switch {
-	case errors.Is(o.Err, errLeaseFailed):
+	case errors.Is(o.Err, errLeaseGone):
 		// If each process waited for the next lease too, the last of N would wait for
 		// N failing loads.
-		w.sharing = sharesLocally
+		w.sharing = max(w.sharing, sharesLocally)
 	case o.marker < w.seen.marker:
 		// A Clear came after the load began. It leaves leases alone, so the proof
 		// cannot show that.
@@ -451,7 +452,7 @@ func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ende
 	awaited := f.seen.lease()
 	outcome, p := Outcome{marker: seen.marker}, proof{began: began}
 	switch {
-	case seen.state.Fresh():
+	case seen.state.IsHit():
 		if seen.cell.Kind != entry.Lease { // a fill keeps its lease's token
 			p.lease, p.deadline = seen.cell.Token, seen.cell.Deadline.Time()
 		}
@@ -461,11 +462,13 @@ func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ende
 	case seen.leaseToken() == awaited.Token && !overdue:
 		awaited.LeaseUntil = seen.lease().LeaseUntil
 		return false
+	case seen.state == entry.Down && !overdue:
+		// Nothing is known of that load.
 	case awaited.Shape != seen.shape && !overdue:
 		// That load was for another version of the program.
 	case entry.Now() < awaited.LeaseUntil:
 		// The lease went before its time, so the process that had it did not just die.
-		outcome.Err = errLeaseFailed
+		outcome.Err = errLeaseGone
 	}
 
 	c.flights.mu.Lock()

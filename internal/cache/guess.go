@@ -41,7 +41,7 @@ func (g *guess) presumeMissing(r *Read) bool {
 		return false
 	}
 	c, w, name := r.cache, &r.Wants[0], r.Wants[0].Query.Name
-	if len(w.Query.Tags) > 0 || !c.gate(name, nil).Storable() || c.keyspace.SkipsWrites(name) {
+	if len(w.Query.Tags) > 0 || !c.gate(name, nil).UsesBackend() || c.keyspace.SkipsWrites(name) {
 		return false
 	}
 	// What may be a hit must not wait for a slot, or for another's load.

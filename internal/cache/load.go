@@ -31,8 +31,8 @@ import (
 const (
 	leaseTime = 3 * time.Second
 
-	// minLeaseShare keeps a very hasty caller from making its load unstorable.
-	minLeaseShare = 25 * time.Millisecond
+	// minLeaseTimeout keeps a very hasty caller from making its load unstorable.
+	minLeaseTimeout = 25 * time.Millisecond
 )
 
 var errGoexit = errors.New("bestby: the loader called runtime.Goexit")
@@ -47,12 +47,12 @@ const (
 
 // A load is one call of a loader, for one or more flights.
 type load struct {
-	cache   *Cache
-	call    Call // that started it
-	purpose purpose
-	share   time.Duration // of the caller's deadline that the leases may take, or 0
-	claim   admit.Claim
-	flights []*flight
+	cache        *Cache
+	call         Call // that started it
+	purpose      purpose
+	leaseTimeout time.Duration // the part of the caller's time that the leases may take; 0 is no limit
+	claim        admit.Claim
+	flights      []*flight
 
 	// These are set just before the loader is called.
 	began    time.Time
@@ -68,9 +68,9 @@ type load struct {
 // startLoads loads flights in the way of r's call. For Get it returns the outcomes.
 // For Load it returns at once, and the outcomes go only to the flights.
 func (r *Read) startLoads(ctx context.Context, flights []*flight, why purpose) []Outcome {
-	c, share := r.cache, r.cache.backendShare(ctx)
+	c, leaseTimeout := r.cache, r.cache.backendShare(ctx)
 	if r.call.mode == Get {
-		if l := c.newLoad(r.call, flights, why, share); l != nil {
+		if l := c.newLoad(r.call, flights, why, leaseTimeout); l != nil {
 			return l.run(ctx)
 		}
 		return nil
@@ -81,20 +81,20 @@ func (r *Read) startLoads(ctx context.Context, flights []*flight, why purpose) [
 			f.link = link
 		}
 	}
-	c.loadInBackground(r.call, flights, why, share)
+	c.loadInBackground(r.call, flights, why, leaseTimeout)
 	return nil
 }
 
 // loadInBackground loads flights with the Cache's own loader.
-func (c *Cache) loadInBackground(call Call, flights []*flight, why purpose, share time.Duration) {
+func (c *Cache) loadInBackground(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) {
 	if why == forMiss && c.gathers(call) {
-		for _, l := range c.gather(call, flights, share) {
+		for _, l := range c.gather(call, flights, leaseTimeout) {
 			l.start()
 		}
 		return
 	}
 	for part := range slices.Chunk(flights, c.keysPerLoad()) {
-		if l := c.newLoad(call, part, why, share); l != nil {
+		if l := c.newLoad(call, part, why, leaseTimeout); l != nil {
 			l.start()
 		}
 	}
@@ -119,14 +119,14 @@ func (l *load) abandon() {
 }
 
 // newLoad returns nil if a refresh or a retry finds no free slot. They never wait for one.
-func (c *Cache) newLoad(call Call, flights []*flight, why purpose, share time.Duration) *load {
+func (c *Cache) newLoad(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) *load {
 	t := &c.flights
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if why == forRetry {
-		return c.newRetryLocked(call, flights, share)
+		return c.newRetryLocked(call, flights, leaseTimeout)
 	}
-	l := c.emptyLoad(call, why, share)
+	l := c.emptyLoad(call, why, leaseTimeout)
 	l.flights = flights
 	for _, f := range flights {
 		f.load = l
@@ -140,8 +140,8 @@ func (c *Cache) newLoad(call Call, flights []*flight, why purpose, share time.Du
 	return l
 }
 
-func (c *Cache) emptyLoad(call Call, why purpose, share time.Duration) *load {
-	l := &load{cache: c, call: call, purpose: why, share: share}
+func (c *Cache) emptyLoad(call Call, why purpose, leaseTimeout time.Duration) *load {
+	l := &load{cache: c, call: call, purpose: why, leaseTimeout: leaseTimeout}
 	// Waiting for a slot inside a loader or a transaction could deadlock.
 	l.claim = admit.Claim{Load: l, Exempt: call.scope != nil || call.direct}
 	return l
@@ -158,13 +158,15 @@ func (l *load) run(ctx context.Context) []Outcome {
 		l.abandon()
 		return nil
 	}
-	outcomes := l.callLoader(ctx)
-	if ctx.Err() != nil || outcomes[0].cancelled {
+	outcomes, expired := l.callLoader(ctx)
+	switch {
+	case expired: // slow.go has filled and finished, at LoadTimeout
+	case ctx.Err() != nil || outcomes[0].cancelled:
 		l.fillLater(outcomes) // the caller of Get has no time left, or nobody waits
-		return outcomes
+	default:
+		l.fill(ctx, outcomes)
+		l.finish(ctx, outcomes)
 	}
-	l.fill(ctx, outcomes)
-	l.finish(ctx, outcomes)
 	return outcomes
 }
 
@@ -233,9 +235,9 @@ func (l *load) takeLeases(ctx context.Context) (toLoad []*flight) {
 	if l.purpose == forRetry {
 		return l.flights
 	}
-	if l.share > 0 {
+	if l.leaseTimeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(l.share, minLeaseShare))
+		ctx, cancel = context.WithTimeout(ctx, max(l.leaseTimeout, minLeaseTimeout))
 		defer cancel()
 	}
 	c := l.cache
@@ -280,7 +282,7 @@ func (c *Cache) applyLater(ops []backend.Op) {
 }
 
 func (c *Cache) canLease(f *flight) bool {
-	return f.seen.state.Storable() && !c.keyspace.SkipsWrites(f.query.Name) && !slices.ContainsFunc(f.query.Tags, c.keyspace.SkipsWrites)
+	return f.seen.state.UsesBackend() && !c.keyspace.SkipsWrites(f.query.Name) && !slices.ContainsFunc(f.query.Tags, c.keyspace.SkipsWrites)
 }
 
 // prepareLease gives f a lease, and returns the op that writes it. The lease carries the
@@ -309,8 +311,9 @@ func (c *Cache) prepareLease(f *flight, tags tagVersions) (op backend.Op, ok boo
 // Step 3: the loader.
 
 // callLoader returns an outcome for each flight, however the loader ends. It frees the
-// slot, and marks the outcomes that decide their flights.
-func (l *load) callLoader(caller context.Context) (outcomes []Outcome) {
+// slot, and marks the outcomes that decide their flights. It reports whether LoadTimeout
+// passed first.
+func (l *load) callLoader(caller context.Context) (outcomes []Outcome, expired bool) {
 	ctx, cancel := l.begin(caller)
 	l.supervise()
 
@@ -324,9 +327,9 @@ func (l *load) callLoader(caller context.Context) (outcomes []Outcome) {
 		case !returned:
 			err = fmt.Errorf("%w\n\n%s", errGoexit, debug.Stack())
 		}
-		outcomes = l.end(ctx, outcomes, err)
+		outcomes, expired = l.afterLoader(ctx, outcomes, err)
 		cancel()
-		if cause == nil && !returned { // the goroutine is exiting, and will not get back to run
+		if cause == nil && !returned && !expired { // the goroutine is exiting, and will not get back to run
 			l.fillLater(outcomes)
 		}
 	}()
@@ -336,7 +339,7 @@ func (l *load) callLoader(caller context.Context) (outcomes []Outcome) {
 		outcomes, err = l.fetch(ctx, l.flights)
 	}
 	returned = true
-	return outcomes
+	return outcomes, false
 }
 
 // begin moves l's flights to loading, and returns the loader's context.
@@ -394,11 +397,11 @@ func (l *load) fetch(ctx context.Context, flights []*flight) ([]Outcome, error) 
 	for i, f := range flights {
 		o := &outcomes[i]
 		*o = Outcome{flight: f, marker: l.marker, down: f.seen.state == entry.Down}
-		policy, storable := l.cache.config.Policy, absencesAreSure
+		policy, cacheable := l.cache.config.Policy, absencesAreSure
 		if o.Absent = rows.Values[i] == nil; !o.Absent {
-			policy, storable = l.encode(o, rows.Values[i])
+			policy, cacheable = l.encode(o, rows.Values[i])
 		}
-		if storable && f.lease.taken() {
+		if cacheable && f.lease.taken() {
 			o.draft = l.draft(o, policy, basis.latestDeadline)
 		}
 		basis.applyTo(o)
@@ -419,7 +422,7 @@ func (l *load) loader() Loader {
 
 // encode puts a loaded value into o, and returns its lifetime. The first caller gets the
 // value as it decodes, so that a miss returns just what a hit will.
-func (l *load) encode(o *Outcome, value any) (policy ttl.Policy, storable bool) {
+func (l *load) encode(o *Outcome, value any) (policy ttl.Policy, cacheable bool) {
 	c, key := l.cache, o.flight.query.Key
 	policy, o.tags = c.config.Values.Policy(key, value), c.config.Values.TagsFor(key, value)
 	o.payload, o.Value, o.Err = c.config.Values.Encode(value)
@@ -460,8 +463,8 @@ func (l *load) draft(o *Outcome, policy ttl.Policy, latestDeadline entry.Millis)
 	return e
 }
 
-// end is called when the loader has returned. It returns the outcomes of the load.
-func (l *load) end(ctx context.Context, outcomes []Outcome, err error) []Outcome {
+// afterLoader turns what the loader returned into the results of callLoader.
+func (l *load) afterLoader(ctx context.Context, outcomes []Outcome, err error) (_ []Outcome, expired bool) {
 	l.scope.ended.Store(true)
 	l.supervisor.stop()
 	l.freeSlot()
@@ -473,10 +476,9 @@ func (l *load) end(ctx context.Context, outcomes []Outcome, err error) []Outcome
 		outcomes = l.failed(err, cancelled)
 	}
 	if !l.decide(outcomes, err) {
-		l.supervisor.wait()
-		return l.failed(l.timeoutError(), false)
+		return l.supervisor.timedOut(), true
 	}
-	return outcomes
+	return outcomes, false
 }
 
 // blame finds the cause of a loader's error, if that lies in its context.
@@ -594,6 +596,8 @@ func (l *load) fill(ctx context.Context, outcomes []Outcome) {
 			if o.Err == nil && o.draft != nil && entry.Now() < o.draft.Deadline {
 				o.entry = o.draft
 			}
+		case errors.Is(fill.err, backend.ErrConflict):
+			// The lease is gone, as after a Delete. Nothing is stored.
 		case errors.Is(fill.err, backend.ErrTooLarge):
 			c.report.Warn("a value is too large to cache", fill.err)
 			removals = append(removals, replacement{flight: fill.flight})

@@ -174,9 +174,10 @@ func (r *Read) Run(ctx context.Context) {
 		r.call.scope.track(ctx, c, "", &Outcome{Err: ErrCycle})
 		return
 	}
-	// Note the time before the lookup. An invalidation during the read then drops the
-	// local copy, and a load that began earlier is not taken for a fresh one.
+	// The local tier's ticket is its time before the lookup. An invalidation during the
+	// read is later than that, and so drops the copy that the read leaves.
 	ticket := c.copies.ticket()
+	// A load that begins after this time is fresh for this caller; see proof.covers.
 	r.start = c.flights.now()
 
 	misses := r.pending
@@ -207,7 +208,7 @@ func (r *Read) Run(ctx context.Context) {
 func (r *Read) answerHits(ctx context.Context, wants []*Want) (misses []*Want) {
 	if r.call.direct {
 		for _, w := range wants {
-			w.seen.state, w.sharing = entry.Held, sharesNothing
+			w.seen.state, w.sharing = entry.Bypassed, sharesNothing
 		}
 		return wants
 	}
@@ -220,7 +221,7 @@ func (r *Read) answerHits(ctx context.Context, wants []*Want) (misses []*Want) {
 // answerFromView reports whether what the backend had answers w.
 func (r *Read) answerFromView(w *Want) bool {
 	stale := w.seen.state == entry.Failing && r.call.mode != Peek
-	if !w.seen.state.Fresh() && !stale {
+	if !w.seen.state.IsHit() && !stale {
 		return false
 	}
 	if w.seen.cell.Kind != entry.Absent && !r.cache.memo.decode(w) {
@@ -280,7 +281,7 @@ func (c *Cache) decodable(v *view) bool {
 func (r *Read) count() {
 	c, hits := r.cache, 0
 	for i := range r.Wants {
-		if r.Wants[i].seen.state.Fresh() {
+		if r.Wants[i].seen.state.IsHit() {
 			hits++
 		}
 	}
@@ -359,7 +360,7 @@ func (l *lookup) readKeys(ctx context.Context, wants []*Want) {
 	var tags []string
 	for _, w := range wants {
 		w.seen = view{state: c.gate(w.Query.Name, w.Query.Tags)}
-		if w.seen.state.Storable() {
+		if w.seen.state.UsesBackend() {
 			l.keys.Keys, tags = append(l.keys.Keys, w.Query.Name), append(tags, w.Query.Tags...)
 		}
 	}
@@ -369,7 +370,7 @@ func (l *lookup) readKeys(ctx context.Context, wants []*Want) {
 	for _, w := range wants {
 		v := &w.seen
 		v.at, v.marker = at, marker
-		if !v.state.Storable() {
+		if !v.state.UsesBackend() {
 			continue
 		}
 		v.cell, cells = cells[0], cells[1:]
@@ -401,8 +402,8 @@ func (l *lookup) read(ctx context.Context, b *keyspace.Batch, others []string) (
 	return markersKnown
 }
 
-// gate returns Held or Down if a key, and others that it needs, must go past the backend.
-// Otherwise it returns Missing, which stands until the key has been judged.
+// gate returns Down or Bypassed if a key must skip the backend, because of itself or of
+// the other keys that it needs. Otherwise it returns Unjudged.
 //
 // Ask it before the read. If this process owes a delete, the read may fetch the old
 // value, and the delete may land just after that; the gate would then be open.
@@ -411,18 +412,18 @@ func (c *Cache) gate(name string, others []string) entry.State {
 	case c.keyspace.SkipsReads(name) || slices.ContainsFunc(others, c.keyspace.SkipsReads):
 		return entry.Down
 	case c.invalidations.Owes(name) || slices.ContainsFunc(others, c.invalidations.Owes):
-		return entry.Held
+		return entry.Bypassed
 	case c.bypass.Load():
-		return entry.Held
+		return entry.Bypassed
 	}
-	return entry.Missing
+	return entry.Unjudged
 }
 
 // judgeAll gives each view its state. It returns the wants for which that needs a basis
 // that has not been read.
 func (l *lookup) judgeAll(wants []*Want) (unverified []*Want) {
 	for _, w := range wants {
-		if w.seen.state.Storable() && l.judgeTags(w) && !l.judge(w) {
+		if w.seen.state.UsesBackend() && l.judgeTags(w) && !l.judge(w) {
 			unverified = append(unverified, w)
 		}
 	}
@@ -449,6 +450,9 @@ func (l *lookup) judgeTags(w *Want) bool {
 func (l *lookup) judge(w *Want) bool {
 	v := &w.seen
 	validity := v.cell.Validity(v.marker, l, entry.At(v.at))
+	if v.cell.Cached() && len(v.cell.Stamps) < len(w.Query.Tags) { // another key's shape can equal this one's
+		validity = entry.Validity{Cause: entry.TagChanged, Key: w.Query.Tags[0]}
+	}
 	switch validity.Cause {
 	case entry.Unverified:
 		return false
@@ -520,7 +524,7 @@ func (v *view) leaseToken() uint64 {
 // hasServableValue reports whether v has a value that may be served, if only as stale.
 func (v *view) hasServableValue() bool {
 	e := &v.cell.Entry
-	isValue := v.state != entry.Missing && v.state.Storable() && e.Kind != entry.Absent
+	isValue := v.state != entry.Missing && v.state.UsesBackend() && e.Kind != entry.Absent
 	return isValue && entry.Now() < e.Deadline.Plus(e.Grace)
 }
 

@@ -28,13 +28,17 @@ const (
 type supervisor struct {
 	timer    *time.Timer
 	expiring sync.WaitGroup // while it ends the load at LoadTimeout
+	outcomes []Outcome      // with which it did so
 }
 
 // stop is called when the loader has returned.
 func (s *supervisor) stop() { s.timer.Stop() }
 
-// wait returns when the supervisor has finished the flights of a load that timed out.
-func (s *supervisor) wait() { s.expiring.Wait() }
+// timedOut returns the outcomes of a load that has expired, once they are final.
+func (s *supervisor) timedOut() []Outcome {
+	s.expiring.Wait()
+	return s.outcomes
+}
 
 // supervise starts l's supervisor, unless the loader returns soon.
 func (l *load) supervise() {
@@ -81,6 +85,7 @@ func (l *load) expire() {
 	if outcomes := l.failed(err, false); l.decide(outcomes, err) {
 		l.fill(context.Background(), outcomes)
 		l.finish(context.Background(), outcomes)
+		l.supervisor.outcomes = outcomes
 	}
 }
 
@@ -120,8 +125,8 @@ func (r *Read) retryHung(ctx context.Context, wants []*Want) {
 
 // newRetryLocked returns a load, with its slot, for those of flights that seem to hang.
 // It returns nil if none does, or if no slot is free.
-func (c *Cache) newRetryLocked(call Call, flights []*flight, share time.Duration) *load {
-	l, now := c.emptyLoad(call, forRetry, share), time.Now()
+func (c *Cache) newRetryLocked(call Call, flights []*flight, leaseTimeout time.Duration) *load {
+	l, now := c.emptyLoad(call, forRetry, leaseTimeout), time.Now()
 	for _, f := range flights {
 		if f.hangsLocked(now) {
 			l.flights = append(l.flights, f)

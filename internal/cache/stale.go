@@ -54,7 +54,7 @@ func (l *load) fallBack(ctx context.Context, outcomes []Outcome) {
 		if !v.hasServableValue() || v.cell.Grace == 0 || !c.decodable(v) {
 			continue
 		}
-		if o.Stale = !v.state.Fresh(); o.Stale {
+		if o.Stale = !v.state.IsHit(); o.Stale {
 			c.warnOfStale(o.Err)
 		}
 		o.answerWith(v)

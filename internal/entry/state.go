@@ -11,21 +11,24 @@ type State uint8
 
 // The states.
 const (
-	Missing State = iota // take a lease, and load
-	Expired              // the same; the entry holds the previous value
+	Unjudged State = iota // it has not been read yet, or its basis has not
+	Missing               // take a lease, and load
+	Expired               // the same; the entry holds the previous value
 	Hit
-	Due     // a hit that should be refreshed
-	Failing // expired, and a load has just failed: serve the previous value as stale
-	Leased  // wait for the holder of the lease
-	Held    // load without storing: a write is under way, or an invalidation is owed
-	Down    // the same, because the backend does not answer
+	Due      // a hit that should be refreshed
+	Failing  // expired, and a load has just failed: serve the previous value as stale
+	Leased   // wait for the holder of the lease
+	Held     // load without storing, because a Write is under way
+	Bypassed // the same, because this process owes an invalidation or chooses not to cache
+	Down     // the same, because the backend does not answer
 )
 
-// Fresh reports whether the entry answers a read as it is.
-func (s State) Fresh() bool { return s == Hit || s == Due }
+// IsHit reports whether the entry answers a read as it is.
+func (s State) IsHit() bool { return s == Hit || s == Due }
 
-// Storable reports whether a load that starts in this state may take a lease.
-func (s State) Storable() bool { return s != Held && s != Down }
+// UsesBackend reports whether a key in this state may be served from the backend, and
+// stored there.
+func (s State) UsesBackend() bool { return s != Held && s != Bypassed && s != Down }
 
 // failureMemory is how long after a pause readers take a load for one more try
 // at a failing database, and so do not wait for it.

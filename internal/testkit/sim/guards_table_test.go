@@ -72,7 +72,7 @@ var guards = []guard{
 		{"f.offered && f.proof.covers(r.start, &w.seen) {", "f.offered {"},
 	}},
 	{"a load inside Write is not shared", "cache/read.go", []edit{
-		{"w.seen.state, w.sharing = entry.Held, sharesNothing", "w.seen.state = entry.Held"},
+		{"w.seen.state, w.sharing = entry.Bypassed, sharesNothing", "w.seen.state = entry.Bypassed"},
 	}},
 
 	// Entries that are built from others.
@@ -149,18 +149,19 @@ var guards = []guard{
 	}},
 
 	// Server lives.
-	{"an entry from an earlier life is a miss", "keyspace/keyspace.go", []edit{
-		{"if cell.Life != cell.life && ", "if false && "},
+	{"an entry from an earlier life is a miss", "entry/validity.go", []edit{
+		{"return s.ServerLife != 0 && ", "return false && "},
 	}},
 	{"a lease has the life of the read before it", "keyspace/keyspace.go", []edit{
-		{"e.Life = cell.life", "e.Life = 0"},
+		{"e.Life = cell.ServerLife", "e.Life = 0"},
 	}},
-	{"a fill has the life of its lease", "cache/lease.go", []edit{
-		{"ops[i], errs[i] = f.Work.lease.cell.Replace(name, entries[i])", `ops[i], errs[i] = f.Work.lease.cell.Replace(name, entries[i])
-			vacant := c.keyspace.Vacant(name)
-			if op, err := vacant.Replace(name, entries[i]); err == nil {
-				ops[i].Value = op.Value
-			}`},
+	{"a fill has the life of its lease", "cache/load.go", []edit{
+		{"\t\t\tops = append(ops, *op)\n", `vacant := c.keyspace.Vacant(name)
+			if now, err := vacant.Replace(name, r.entry); err == nil {
+				op.Value = now.Value
+			}
+			ops = append(ops, *op)
+`},
 	}},
 	{"recent invalidations are repeated in a new life", "invalidate/invalidate.go", []edit{
 		{"_ = c.deliver(ctx, own)", "_, _ = c, own"},

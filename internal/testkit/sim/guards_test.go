@@ -90,7 +90,7 @@ func (g guard) buildWithout(t *testing.T) string {
 		}
 	}
 	// Linking is quicker without symbols.
-	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", program, "-overlay", overlay, "-vet=off", "-ldflags=-s -w", ".")
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", program, "-overlay", overlay, "-tags=invariants", "-vet=off", "-ldflags=-s -w", ".")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%s does not compile with this guard's edits; update the table: %v\n%s", g.file, err, output)
 	}
