@@ -59,18 +59,17 @@ func (c *Cache) gathers(call Call) bool {
 
 // gather adds flights to the batch that is gathering. It returns the batches that it had
 // to begin, for the caller to start.
-func (c *Cache) gather(call Call, flights []*flight, leaseTimeout time.Duration) (begun []*load) {
-	t := &c.flights
+func (t *flightTable) gather(call Call, flights []*flight, leaseTimeout time.Duration) (begun []*load) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, f := range flights {
 		if t.gathering == nil || !t.slots.Gathering(&t.gathering.claim) {
-			t.gathering = c.emptyLoad(call, forMiss, leaseTimeout)
+			t.gathering = t.emptyLoad(call, forMiss, leaseTimeout)
 			begun = append(begun, t.gathering)
 		}
 		f.load = t.gathering
 		f.load.flights = append(f.load.flights, f)
-		t.slots.Gather(&f.load.claim, c.config.MaxBatch)
+		t.slots.Gather(&f.load.claim, t.cache.config.MaxBatch)
 	}
 	return begun
 }

@@ -127,7 +127,7 @@ func New(config Config) *Cache {
 		tasks:   task.NewGroup(),
 		loaders: task.NewGroup(),
 	}
-	c.flights.init(config.MaxLoads)
+	c.flights.init(c)
 	c.commons.add(c, func(breaker *keyspace.Breaker, parts *cacheParts) {
 		c.keyspace = keyspace.New(config.Backend, breaker, config.Space, config.Report, keyspace.Caching)
 		c.invalidations = parts.hub.NewClient(c.keyspace, config.ReplicaLag)

@@ -120,6 +120,8 @@ const (
 
 // flightTable is the flights of one Cache, and the slots of their loads.
 type flightTable struct {
+	cache *Cache
+
 	// clock orders events within the process. A caller notes it before its first
 	// lookup; a load or a poll advances it before it begins.
 	clock atomic.Uint64
@@ -130,8 +132,8 @@ type flightTable struct {
 	gathering *load // the last batch that was gathered, until it has its slot (batch.go)
 }
 
-func (t *flightTable) init(slots int) {
-	t.newest, t.slots = map[string]*flight{}, admit.New(slots, &t.mu)
+func (t *flightTable) init(c *Cache) {
+	t.cache, t.newest, t.slots = c, map[string]*flight{}, admit.New(c.config.MaxLoads, &t.mu)
 }
 
 func (t *flightTable) now() uint64 { return t.clock.Load() }
@@ -232,7 +234,6 @@ func (f *flight) countWaiter(w *Want, change int) {
 // lead starts the flights that wants lead. Polls run in the background, so that a batch
 // loads its own keys while it waits for those that other processes load.
 func (r *Read) lead(ctx context.Context, wants []*Want) {
-	c := r.cache
 	var toLoad, toPoll []*flight
 	for _, w := range wants {
 		switch w.role {
@@ -244,7 +245,7 @@ func (r *Read) lead(ctx context.Context, wants []*Want) {
 		}
 	}
 	if toPoll != nil {
-		c.startPolling(toPoll)
+		r.cache.flights.startPolling(toPoll)
 	}
 	if toLoad != nil {
 		takeOwn(wants, r.startLoads(ctx, toLoad, forMiss))
@@ -406,16 +407,16 @@ func (t *flightTable) cancelLoads() {
 	t.slots.Close()
 }
 
-func (c *Cache) startPolling(flights []*flight) {
-	if !c.tasks.Go(func() { c.poll(flights) }) {
-		c.flights.finish(flights...)
+func (t *flightTable) startPolling(flights []*flight) {
+	if !t.cache.tasks.Go(func() { t.poll(flights) }) {
+		t.finish(flights...)
 	}
 }
 
 // poll rereads keys that another process has leased, until those loads end. It does
 // that for all the callers in this process.
-func (c *Cache) poll(flights []*flight) {
-	t, ctx, since := &c.flights, c.tasks.Context(), time.Now()
+func (t *flightTable) poll(flights []*flight) {
+	c, ctx, since := t.cache, t.cache.tasks.Context(), time.Now()
 	for len(flights) > 0 && task.Sleep(ctx, max(minPoll, min(time.Since(since)/pollFraction, maxPoll))) {
 		t.mu.Lock()
 		flights = t.finishDesertedLocked(flights)
@@ -430,7 +431,7 @@ func (c *Cache) poll(flights []*flight) {
 		overdue := time.Since(since) > c.config.LoadTimeout+leaseTime
 		flights = flights[:0]
 		for _, w := range wants {
-			if !c.endPoll(w.flight, &w.seen, began, overdue) {
+			if !t.endPoll(w.flight, &w.seen, began, overdue) {
 				flights = append(flights, w.flight)
 			}
 		}
@@ -448,7 +449,7 @@ func wantsFor(flights []*flight) []*Want {
 }
 
 // endPoll finishes f, unless the lease that it waits for is still in force.
-func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ended bool) {
+func (t *flightTable) endPoll(f *flight, seen *view, began uint64, overdue bool) (ended bool) {
 	awaited := f.seen.lease()
 	outcome, p := Outcome{marker: seen.marker}, proof{began: began}
 	switch {
@@ -456,7 +457,7 @@ func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ende
 		if seen.cell.Kind != entry.Lease { // a fill keeps its lease's token
 			p.lease, p.deadline = seen.cell.Token, seen.cell.Deadline.Time()
 		}
-		if c.decodable(seen) {
+		if t.cache.decodable(seen) {
 			outcome.answerWith(seen)
 		}
 	case seen.leaseToken() == awaited.Token && !overdue:
@@ -471,11 +472,11 @@ func (c *Cache) endPoll(f *flight, seen *view, began uint64, overdue bool) (ende
 		outcome.Err = errLeaseGone
 	}
 
-	c.flights.mu.Lock()
-	defer c.flights.mu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if outcome.entry != nil || outcome.Err != nil {
 		f.offerLocked(outcome, p)
 	}
-	c.flights.finishLocked(f)
+	t.finishLocked(f)
 	return true
 }

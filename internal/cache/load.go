@@ -70,7 +70,7 @@ type load struct {
 func (r *Read) startLoads(ctx context.Context, flights []*flight, why purpose) []Outcome {
 	c, leaseTimeout := r.cache, r.cache.backendShare(ctx)
 	if r.call.mode == Get {
-		if l := c.newLoad(r.call, flights, why, leaseTimeout); l != nil {
+		if l := c.flights.newLoad(r.call, flights, why, leaseTimeout); l != nil {
 			return l.run(ctx)
 		}
 		return nil
@@ -81,20 +81,20 @@ func (r *Read) startLoads(ctx context.Context, flights []*flight, why purpose) [
 			f.link = link
 		}
 	}
-	c.loadInBackground(r.call, flights, why, leaseTimeout)
+	c.flights.loadInBackground(r.call, flights, why, leaseTimeout)
 	return nil
 }
 
 // loadInBackground loads flights with the Cache's own loader.
-func (c *Cache) loadInBackground(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) {
-	if why == forMiss && c.gathers(call) {
-		for _, l := range c.gather(call, flights, leaseTimeout) {
+func (t *flightTable) loadInBackground(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) {
+	if why == forMiss && t.cache.gathers(call) {
+		for _, l := range t.gather(call, flights, leaseTimeout) {
 			l.start()
 		}
 		return
 	}
-	for part := range slices.Chunk(flights, c.keysPerLoad()) {
-		if l := c.newLoad(call, part, why, leaseTimeout); l != nil {
+	for part := range slices.Chunk(flights, t.cache.keysPerLoad()) {
+		if l := t.newLoad(call, part, why, leaseTimeout); l != nil {
 			l.start()
 		}
 	}
@@ -119,14 +119,13 @@ func (l *load) abandon() {
 }
 
 // newLoad returns nil if a refresh or a retry finds no free slot. They never wait for one.
-func (c *Cache) newLoad(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) *load {
-	t := &c.flights
+func (t *flightTable) newLoad(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) *load {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if why == forRetry {
-		return c.newRetryLocked(call, flights, leaseTimeout)
+		return t.newRetryLocked(call, flights, leaseTimeout)
 	}
-	l := c.emptyLoad(call, why, leaseTimeout)
+	l := t.emptyLoad(call, why, leaseTimeout)
 	l.flights = flights
 	for _, f := range flights {
 		f.load = l
@@ -140,8 +139,8 @@ func (c *Cache) newLoad(call Call, flights []*flight, why purpose, leaseTimeout 
 	return l
 }
 
-func (c *Cache) emptyLoad(call Call, why purpose, leaseTimeout time.Duration) *load {
-	l := &load{cache: c, call: call, purpose: why, leaseTimeout: leaseTimeout}
+func (t *flightTable) emptyLoad(call Call, why purpose, leaseTimeout time.Duration) *load {
+	l := &load{cache: t.cache, call: call, purpose: why, leaseTimeout: leaseTimeout}
 	// Waiting for a slot inside a loader or a transaction could deadlock.
 	l.claim = admit.Claim{Load: l, Exempt: call.scope != nil || call.direct}
 	return l

@@ -55,7 +55,7 @@ func (l *load) keepAlive() {
 	for ctx.Err() == nil && !l.scope.ended.Load() {
 		next := time.Now().Add(renewEvery)
 		if l.call.mode == Load { // those who wait now may all be in other processes
-			c.loadInBackground(l.call, l.flights, forRetry, 0)
+			c.flights.loadInBackground(l.call, l.flights, forRetry, 0)
 		}
 		l.renewLeases(ctx)
 		task.Sleep(ctx, time.Until(next))
@@ -125,14 +125,14 @@ func (r *Read) retryHung(ctx context.Context, wants []*Want) {
 
 // newRetryLocked returns a load, with its slot, for those of flights that seem to hang.
 // It returns nil if none does, or if no slot is free.
-func (c *Cache) newRetryLocked(call Call, flights []*flight, leaseTimeout time.Duration) *load {
-	l, now := c.emptyLoad(call, forRetry, leaseTimeout), time.Now()
+func (t *flightTable) newRetryLocked(call Call, flights []*flight, leaseTimeout time.Duration) *load {
+	l, now := t.emptyLoad(call, forRetry, leaseTimeout), time.Now()
 	for _, f := range flights {
 		if f.hangsLocked(now) {
 			l.flights = append(l.flights, f)
 		}
 	}
-	if l.flights == nil || !c.flights.slots.TryTake(&l.claim) {
+	if l.flights == nil || !t.slots.TryTake(&l.claim) {
 		return nil
 	}
 	for _, f := range l.flights {
