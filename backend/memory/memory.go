@@ -80,7 +80,9 @@ func (b *Backend) Bytes() int {
 	return b.items.bytes()
 }
 
-func (b *Backend) unusableLocked(ctx context.Context) error { return cmp.Or(b.closed, ctx.Err(), b.failure) }
+func (b *Backend) unusableLocked(ctx context.Context) error {
+	return cmp.Or(b.closed, ctx.Err(), b.failure)
+}
 
 // Get implements [backend.Backend].
 func (b *Backend) Get(ctx context.Context, keys []string, results []backend.Result) {
