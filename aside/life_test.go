@@ -113,3 +113,45 @@ func TestARestartEndsNoSessionThatCameAfterTwoOverlappingDeleteTags(t *testing.T
 		wantStored(t, overtaking, "new login", 100)
 	})
 }
+
+// afterWrite runs a function once, between the next write and its reply.
+type afterWrite struct {
+	*mortal
+	next     atomic.Pointer[func()]
+	answered atomic.Bool
+}
+
+func (a *afterWrite) Life(key string) uint64 {
+	if !a.answered.Load() {
+		return 0
+	}
+	return a.mortal.Life(key)
+}
+
+func (a *afterWrite) Get(ctx context.Context, keys []string, results []backend.Result) {
+	a.mortal.Get(ctx, keys, results)
+	a.answered.Store(true)
+}
+
+func (a *afterWrite) Apply(ctx context.Context, ops []backend.Op) []error {
+	errs := a.mortal.Apply(ctx, ops)
+	if f := a.next.Swap(nil); f != nil {
+		(*f)()
+	}
+	a.answered.Store(true)
+	return errs
+}
+
+func TestARepeatThatASecondRestartLosesIsRepeated(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		server := &afterWrite{mortal: &mortal{Backend: s.Open()}}
+		st := storeOn(t, s, server, storeOptions{})
+		check(t, st.Set(t.Context(), "a", 1))
+		restart := server.snapshot(t)
+		check(t, st.Delete(t.Context(), "a"))
+		restart()
+		server.next.Store(&restart)
+		time.Sleep(2 * time.Second)
+		wantStored(t, st, "a", 0)
+	})
+}

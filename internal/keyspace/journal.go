@@ -166,9 +166,11 @@ func (j *Journal[T]) notesOf(id uint64) (notes []*note[T]) {
 // repeatIn repeats notes, and moves them to the new life, which may be lost too.
 // Those that fail stay behind, and so are tried again.
 func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uint64) {
-	keys, details := make([]string, len(notes)), make([]T, len(notes))
+	keys, details, lives := make([]string, len(notes)), make([]T, len(notes)), make([]uint64, len(notes))
 	for i, n := range notes {
 		keys[i], details[i] = n.key, n.detail
+		// Ask before the repeat, as for any delete. After a resharding, not all keys are on one server.
+		lives[i] = cmp.Or(j.mortal.Life(n.key), newLife)
 	}
 	errs := j.repeat(ctx, keys, details)
 
@@ -177,7 +179,7 @@ func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uin
 	for i, n := range notes {
 		if e := j.notes[n.key]; errs[i] == nil && e != nil && e.Value == n {
 			j.withdrawLocked(n)
-			j.enrolLocked(n, cmp.Or(j.Life(n.key), newLife)) // after a resharding, not all are on one server
+			j.enrolLocked(n, lives[i])
 		}
 	}
 }

@@ -80,10 +80,6 @@ func (w *world) restart(n int) {
 		time.Sleep(repeatWithin + rounding)
 		w.anyProcess().getEverySession()
 	})
-	if (s.SessionRate > 0 || s.FailoverTime > 0) && !*knownFaults {
-		// If a second restart loses a repeat whose reply is on its way, the delete is not repeated again.
-		time.Sleep(repeatWithin)
-	}
 }
 
 // awaitSlowDelete waits for so long, and returns nil. With AimedRestarts it returns early, with a
