@@ -114,7 +114,8 @@ func TestARestartEndsNoSessionThatCameAfterTwoOverlappingDeleteTags(t *testing.T
 	})
 }
 
-// afterWrite runs a function once, between the next write and its reply.
+// afterWrite runs a function once, between the next write and its reply. Like a real
+// backend, it knows no life until the server has answered.
 type afterWrite struct {
 	*mortal
 	next     atomic.Pointer[func()]
@@ -153,5 +154,62 @@ func TestARepeatThatASecondRestartLosesIsRepeated(t *testing.T) {
 		server.next.Store(&restart)
 		time.Sleep(2 * time.Second)
 		wantStored(t, st, "a", 0)
+	})
+}
+
+func TestARevocationThatIsTheFirstRequestOfItsProcessIsRepeated(t *testing.T) {
+	for name, revoke := range map[string]func(context.Context, *store) error{
+		"Delete":    func(ctx context.Context, st *store) error { return st.Delete(ctx, "a") },
+		"DeleteTag": func(ctx context.Context, st *store) error { return st.DeleteTag(ctx, "user 1") },
+		"Take":      func(ctx context.Context, st *store) error { return errOf(st.Take(ctx, "a")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				server, o := &mortal{Backend: s.Open()}, storeOptions{Tags: byHundred}
+				st := storeOn(t, s, server, o)
+				check(t, st.Set(t.Context(), "a", 100))
+				restart, newcomer := server.snapshot(t), &afterWrite{mortal: server}
+				newcomer.next.Store(&restart)
+				check(t, revoke(t.Context(), storeOn(t, s, newcomer, o)))
+				time.Sleep(time.Second)
+				wantStored(t, st, "a", 0)
+			})
+		})
+	}
+}
+
+func TestAFirstInvalidationIsRepeatedOnlyAfterARestart(t *testing.T) {
+	for name, restarts := range map[string]bool{"no restart": false, "restart": true} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				db, server := &database{}, &afterWrite{mortal: &mortal{Backend: s.Open()}}
+				c := cacheOn(t, s, server, options{})
+				if restarts {
+					server.next.Store(new(server.snapshot(t)))
+				}
+				check(t, c.Delete(t.Context(), "a"))
+				db.wantRow(t, c, "a", "a")
+				time.Sleep(time.Second)
+				equal(t, "still cached", errOf(c.Peek(t.Context(), "a")) == nil, !restarts)
+			})
+		})
+	}
+}
+
+// lifeless is a server that never tells its life.
+type lifeless struct{ backend.Backend }
+
+func (lifeless) Life(string) uint64 { return 0 }
+
+func TestAServerThatDoesNotTellItsLifeIsAskedOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		server := &meddling{Backend: s.Open(), meddle: func(int) error { return nil }}
+		st := storeOn(t, s, lifeless{server}, storeOptions{})
+		for range 3 {
+			check(t, st.Delete(t.Context(), "a"))
+			time.Sleep(time.Second)
+		}
+		equal(t, "reads", server.requests-server.applies, 1)
+		equal(t, "writes", server.applies, 3)
 	})
 }

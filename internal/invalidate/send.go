@@ -153,9 +153,14 @@ func (c *Client) apply(ctx context.Context, edits []edit) []error {
 	for i := range edits {
 		keys[i] = edits[i].target.key
 		assumed[i] = edits[i].stored // a wrong guess costs a conflict and a read; a right one saves the read
-		lives[i] = c.hub.recent.Life(keys[i])
 	}
-	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, cell *keyspace.Cell) (*backend.Op, error) { return edits[i].opFor(cell) })
+	if c.hub.recent.MustRead(keys) {
+		assumed = nil
+	}
+	errs := c.keyspace.Swap(ctx, keys, assumed, func(i int, cell *keyspace.Cell) (*backend.Op, error) {
+		lives[i] = c.hub.recent.Life(keys[i])
+		return edits[i].opFor(cell)
+	})
 	c.deleteWhereFull(ctx, edits, errs)
 	for i, err := range errs {
 		if _, late := errors.AsType[*backend.LateError](err); err == nil || late {

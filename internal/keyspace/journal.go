@@ -29,6 +29,7 @@ type Journal[T any] struct {
 	keep    time.Duration
 	repeat  func(ctx context.Context, keys []string, details []T) []error
 	tasks   *task.Group
+	untold  sync.Map // the shards that have answered without telling their life
 
 	mu       sync.Mutex
 	notes    map[string]*list.Element
@@ -61,19 +62,35 @@ func NewJournal[T any](b backend.Backend, keep time.Duration, repeat func(contex
 // Close stops the repeating.
 func (j *Journal[T]) Close() { j.tasks.Stop() }
 
-// Life returns the life of key's server. Ask before a delete is sent: afterwards, another request may
-// already have met the server's successor.
+// MustRead reports whether keys must be read before they are deleted, because one of
+// their servers has not answered yet, and so its life is unknown.
+func (j *Journal[T]) MustRead(keys []string) bool {
+	return j.mortal != nil && slices.ContainsFunc(keys, func(key string) bool {
+		if j.mortal.Life(key) != 0 {
+			return false
+		}
+		_, untold := j.untold.Load(j.backend.Shard(key))
+		return !untold
+	})
+}
+
+// Life returns the life of key's server. Ask after the read that MustRead calls for, and before
+// the delete is sent: afterwards, another request may already have met the server's successor.
 func (j *Journal[T]) Life(key string) uint64 {
 	if j.mortal == nil {
 		return 0
 	}
-	return j.mortal.Life(key)
+	life := j.mortal.Life(key)
+	if life == 0 {
+		j.untold.Store(j.backend.Shard(key), nil)
+	}
+	return life
 }
 
 // Add notes a delete, with what Life said before it.
 func (j *Journal[T]) Add(key string, before uint64, detail T) {
-	if before == 0 {
-		before = j.Life(key) // it was the first request
+	if before == 0 && j.mortal != nil {
+		before = j.mortal.Life(key) // the server may have begun to tell
 	}
 	if before == 0 {
 		return

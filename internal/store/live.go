@@ -130,7 +130,7 @@ func (s Store) withLive(ctx context.Context, key Key, decide func(record) (*back
 	var outcome error
 	var revokes bool // the op ends the record
 	var born entry.Micros
-	life := s.revocations.Life(key.Name)
+	var life uint64
 	err := s.keyspace.Swap(ctx, []string{key.Name}, nil, func(_ int, cell *keyspace.Cell) (*backend.Op, error) {
 		outcome, revokes, born = nil, false, cell.Born
 		r := record{Cell: cell, key: key}
@@ -138,6 +138,9 @@ func (s Store) withLive(ctx context.Context, key Key, decide func(record) (*back
 		case live:
 			op, err := decide(r)
 			revokes = op != nil && !bytes.HasPrefix(op.Value, entry.Record.Prefix())
+			if revokes {
+				life = s.revocations.Life(key.Name)
+			}
 			return op, err
 		case revoked:
 			// The record and its tag were read at different times. Deleting the

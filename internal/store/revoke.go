@@ -24,11 +24,14 @@ func (s Store) Delete(ctx context.Context, keys []string) error {
 }
 
 func (s Store) remove(ctx context.Context, keys []string) error {
-	ops, lives := make([]backend.Op, len(keys)), make([]uint64, len(keys))
-	for i, key := range keys {
-		ops[i], lives[i] = backend.Op{Key: key, Delete: true}, s.revocations.Life(key)
+	assumed, lives := make([]keyspace.Cell, len(keys)), make([]uint64, len(keys))
+	if s.revocations.MustRead(keys) {
+		assumed = nil
 	}
-	errs := s.keyspace.Apply(ctx, ops...)
+	errs := s.keyspace.Swap(ctx, keys, assumed, func(i int, _ *keyspace.Cell) (*backend.Op, error) {
+		lives[i] = s.revocations.Life(keys[i])
+		return &backend.Op{Key: keys[i], Delete: true}, nil
+	})
 	now := entry.NowMicros()
 	for i, key := range keys {
 		s.revocations.Add(key, lives[i], now) // even one that failed may have landed
@@ -49,10 +52,11 @@ func (s Store) DeleteTags(ctx context.Context, tags []string, lifetimes []ttl.Po
 		until = max(until, lastMoment(&e))
 	}
 	lives, deleted := make([]uint64, len(tags)), make([]entry.Micros, len(tags))
-	for i, name := range tags {
-		lives[i], deleted[i] = s.revocations.Life(name), entry.NowMicros()
+	for i := range tags {
+		deleted[i] = entry.NowMicros()
 	}
 	errs := s.keyspace.Swap(ctx, tags, nil, func(i int, cell *keyspace.Cell) (*backend.Op, error) {
+		lives[i] = s.revocations.Life(tags[i])
 		// Each version is born after the one that it replaces, whatever the clocks say.
 		// So a repeat of this revocation covers all earlier versions, and no later one.
 		deleted[i] = max(entry.NowMicros(), cell.Born)

@@ -213,7 +213,7 @@ var guards = []guard{
 		{"s.revocations.Add(key, lives[i], now)", "_ = i\ns.revocations.Add(key, 0, now)"},
 	}},
 	{"the life is noted before a Take or a Rename is sent", "store/live.go", []edit{
-		{"life := s.revocations.Life(key.Name)", "var life uint64"},
+		{"life = s.revocations.Life(key.Name)", ""},
 	}},
 	{"a repeat spares a newer record", "store/revoke.go", []edit{
 		{" || cell.Born > bornBy[i]", ""},

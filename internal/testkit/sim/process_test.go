@@ -35,12 +35,6 @@ func (w *world) startProcess() {
 	p := &process{world: w, items: map[string]item{}}
 	p.life, p.end = context.WithCancel(context.Background())
 	p.link = &link{world: w, process: p}
-	if !*knownFaults {
-		// A revocation is not repeated if a restart comes before the first reply from its server.
-		for n := range w.shards {
-			p.link.lives[n] = w.shards[n].current().life
-		}
-	}
 	var b backend.Backend = p.link
 	if w.scenario.Announcements > 0 {
 		b = watchingLink{p.link}
