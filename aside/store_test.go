@@ -220,6 +220,32 @@ func dying(b backend.Backend, last int) backend.Backend {
 	return &meddling{Backend: b, meddle: func(n int) error { return map[bool]error{true: errDatabase}[n > last] }}
 }
 
+func TestASessionWhoseTagCannotBeWrittenDoesNotEscapeDeleteTag(t *testing.T) {
+	for name, use := range map[string]func(context.Context, *store) error{
+		"Update": func(ctx context.Context, st *store) error { return errOf(st.Update(ctx, "a", increment)) },
+		"Rename": func(ctx context.Context, st *store) error { return st.Rename(ctx, "a", "b") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				ctx, o := t.Context(), storeOptions{Tags: byHundred}
+				check(t, newStore(t, s, storeOptions{}).Set(ctx, "a", 100))
+				st, failing := newStore(t, s, o), &meddling{Backend: s.Open()}
+				failing.meddle = func(n int) error {
+					if n != 3 { // it reads the session, reads the tag, and then writes the tag
+						return nil
+					}
+					check(t, st.DeleteTag(ctx, "user 1"))
+					time.Sleep(time.Millisecond)
+					return errDatabase
+				}
+				is(t, use(ctx, storeOn(t, s, failing, o)), aside.ErrUnavailable)
+				wantStored(t, st, "a", 0)
+				wantStored(t, st, "b", 0)
+			})
+		})
+	}
+}
+
 func TestNothingThatRacesALogoutRevivesTheSession(t *testing.T) {
 	t.Run("with its tag", func(t *testing.T) { raceLogouts(t, storeOptions{Tags: byHundred}) })
 	t.Run("from before its tag", func(t *testing.T) { raceLogouts(t, storeOptions{}) })

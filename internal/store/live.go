@@ -28,6 +28,10 @@ type record struct {
 	key       Key
 	tags      []string // that its value has, once statusOf has found it live
 	restamped bool     // statusOf has changed its stamps, and a rewrite would save that
+
+	// stampErr is why statusOf could not stamp one of its tags. Only Born then ties the record
+	// to a DeleteTag, so it must get neither a later Born nor a later version of that tag.
+	stampErr error
 }
 
 // rewrite returns the op that stores the edited record, if the key is unchanged.
@@ -95,6 +99,7 @@ func (s Store) addMissingStamps(ctx context.Context, r *record) (status, error) 
 		case tag.Version == 0: // it could not be read
 			return gone, tag.Err
 		default: // the server refuses writes; a later read will stamp the record
+			r.stampErr = tag.Err
 		}
 	}
 	return live, nil

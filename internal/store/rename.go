@@ -24,6 +24,9 @@ import (
 func (s Store) Rename(ctx context.Context, from, to Key) error {
 	var link keyspace.Cell
 	err := s.withLive(ctx, from, func(r record) (*backend.Op, error) {
+		if r.stampErr != nil {
+			return nil, r.stampErr
+		}
 		e, version := r.Entry, linkVersion(r.Token, to.Name)
 		e.Token, e.Stamps = 0, append(e.Stamps, entry.Stamp{Tag: from.Name, Version: version})
 		e.Born = max(entry.NowMicros(), r.Born+1) // no earlier revocation of either key covers it

@@ -206,6 +206,9 @@ func (s Store) Upsert(ctx context.Context, key Key, change func(payload []byte) 
 
 func (s Store) update(ctx context.Context, key Key, change func(payload []byte) (Draft, error)) error {
 	return s.withLive(ctx, key, func(r record) (*backend.Op, error) {
+		if r.stampErr != nil {
+			return nil, r.stampErr
+		}
 		d, err := change(r.Payload)
 		if err != nil {
 			return nil, err

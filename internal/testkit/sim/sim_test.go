@@ -22,9 +22,6 @@ const (
 var (
 	onlySeed = flag.Uint64("seed", 0, "run only this seed")
 	runFor   = flag.Duration("for", 0, "go on with further seeds for this long")
-
-	// Each use of this flag keeps runs away from a fault of the library. Remove the use with the fault.
-	knownFaults = flag.Bool("known", false, "also cause the races that the library is known to lose")
 )
 
 func TestEveryPromiseHoldsUnderFaults(t *testing.T) {

@@ -58,10 +58,7 @@ func rivalSessions(s *scenario, d *dice) {
 	onlySessions(s)
 	s.Length, s.SlowRate, s.Deaths = 8*time.Second, 0.4, d.chance(0.3)
 	s.UntaggedRate = pick(d, 0, 0.5)
-	// If a Rename or an Update fails to write a tag that the session lacks, the session escapes a DeleteTag.
-	if s.UntaggedRate == 0 || *knownFaults {
-		s.Faults, s.ApplyFaultRate = []fault{refused, replyLost, late}, 0.2
-	}
+	s.Faults, s.ApplyFaultRate = []fault{refused, replyLost, late}, 0.2
 }
 
 // sessionsInRestarts loses revocations, and has keys that are set again after theirs.
