@@ -115,7 +115,7 @@ func checkStoreUp(h *history) *violation {
 		case u.ended > due:
 			return violated(item{}, u.ended, "%v, want it to return by %s", u, when(due))
 		case u.is("Rename") && errors.Is(u.err, aside.ErrExists) && h.restarted(u.span):
-			// The restart has revived the link of its own earlier copy.
+			// A limit of Single use: the restart has revived the link of its own earlier copy.
 		case u.err != nil && !left && !errors.Is(u.err, aside.ErrNotFound) && !errors.Is(u.err, aside.ErrUnavailable):
 			return violated(item{}, u.ended, "%v, want ErrNotFound or ErrUnavailable", u)
 		}
