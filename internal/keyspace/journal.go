@@ -29,6 +29,7 @@ type Journal[T any] struct {
 	keep    time.Duration
 	repeat  func(ctx context.Context, keys []string, details []T) []error
 	tasks   *task.Group
+	untold  sync.Map // the shards that have answered without telling their life
 
 	mu       sync.Mutex
 	notes    map[string]*list.Element
@@ -61,19 +62,35 @@ func NewJournal[T any](b backend.Backend, keep time.Duration, repeat func(contex
 // Close stops the repeating.
 func (j *Journal[T]) Close() { j.tasks.Stop() }
 
-// Life returns the life of key's server. Ask before a delete is sent: afterwards, another request may
-// already have met the server's successor.
+// MustRead reports whether keys must be read before they are deleted, because one of
+// their servers has not answered yet, and so its life is unknown.
+func (j *Journal[T]) MustRead(keys []string) bool {
+	return j.mortal != nil && slices.ContainsFunc(keys, func(key string) bool {
+		if j.mortal.Life(key) != 0 {
+			return false
+		}
+		_, untold := j.untold.Load(j.backend.Shard(key))
+		return !untold
+	})
+}
+
+// Life returns the life of key's server. Ask after the read that MustRead calls for, and before
+// the delete is sent: afterwards, another request may already have met the server's successor.
 func (j *Journal[T]) Life(key string) uint64 {
 	if j.mortal == nil {
 		return 0
 	}
-	return j.mortal.Life(key)
+	life := j.mortal.Life(key)
+	if life == 0 {
+		j.untold.Store(j.backend.Shard(key), nil)
+	}
+	return life
 }
 
 // Add notes a delete, with what Life said before it.
 func (j *Journal[T]) Add(key string, before uint64, detail T) {
-	if before == 0 {
-		before = j.Life(key) // it was the first request
+	if before == 0 && j.mortal != nil {
+		before = j.mortal.Life(key) // the server may have begun to tell
 	}
 	if before == 0 {
 		return
@@ -166,9 +183,11 @@ func (j *Journal[T]) notesOf(id uint64) (notes []*note[T]) {
 // repeatIn repeats notes, and moves them to the new life, which may be lost too.
 // Those that fail stay behind, and so are tried again.
 func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uint64) {
-	keys, details := make([]string, len(notes)), make([]T, len(notes))
+	keys, details, lives := make([]string, len(notes)), make([]T, len(notes)), make([]uint64, len(notes))
 	for i, n := range notes {
 		keys[i], details[i] = n.key, n.detail
+		// Ask before the repeat, as for any delete. After a resharding, not all keys are on one server.
+		lives[i] = cmp.Or(j.mortal.Life(n.key), newLife)
 	}
 	errs := j.repeat(ctx, keys, details)
 
@@ -177,7 +196,7 @@ func (j *Journal[T]) repeatIn(ctx context.Context, notes []*note[T], newLife uin
 	for i, n := range notes {
 		if e := j.notes[n.key]; errs[i] == nil && e != nil && e.Value == n {
 			j.withdrawLocked(n)
-			j.enrolLocked(n, cmp.Or(j.Life(n.key), newLife)) // after a resharding, not all are on one server
+			j.enrolLocked(n, lives[i])
 		}
 	}
 }
