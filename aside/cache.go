@@ -46,6 +46,7 @@ func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Ca
 		Values:      values[K, V]{c},
 		Shape:       t.plan.Shape(t.codec),
 		Plan:        t.plan,
+		Clones:      t.plan.Copyable() && t.builtInCodec,
 		MaxBatch:    cmp.Or(o.MaxBatch, defaultMaxBatch),
 		MaxLoads:    cmp.Or(o.MaxLoads, defaultMaxLoads),
 		LoadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),

@@ -2,6 +2,7 @@ package aside_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -311,29 +312,44 @@ func ExampleCache_SetBypass() {
 func ExampleUntracked() {
 	ctx, db := context.Background(), openShop()
 	defer db.Close()
-	products := db.products
+	tokens, err := aside.NewCache(db.backend, aside.CacheOptions[string, string]{
+		Name:   "token",
+		TTL:    ttl.For(time.Minute),
+		Loader: func(context.Context, string) (string, error) { return rand.Text(), nil },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tokens.Close(ctx)
+	fetchRate := func(_ context.Context, _, currency string) (float64, error) {
+		fmt.Println("asking for", currency)
+		return 1.25, nil
+	}
 
-	labels, err := aside.NewCache(db.backend, aside.CacheOptions[int64, string]{
-		Name: "label",
-		TTL:  ttl.Hot(),
-		Loader: func(ctx context.Context, id int64) (string, error) {
-			p, err := products.Load(aside.Untracked(ctx), id) // a name never changes
-			return p.Name, err
+	rates, err := aside.NewCache(db.backend, aside.CacheOptions[string, float64]{
+		Name: "rate",
+		TTL:  ttl.For(time.Hour),
+		Loader: func(ctx context.Context, currency string) (float64, error) {
+			token, err := tokens.Load(aside.Untracked(ctx), "bank") // a new token changes no rate
+			if err != nil {
+				return 0, err
+			}
+			return fetchRate(ctx, token, currency)
 		},
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer labels.Close(ctx)
+	defer rates.Close(ctx)
 
-	fmt.Println(labels.Load(ctx, 1))
-	fmt.Println(products.Delete(ctx, 1))
-	fmt.Println(labels.Load(ctx, 1))
+	fmt.Println(rates.Load(ctx, "USD"))
+	fmt.Println(tokens.Delete(ctx, "bank"))
+	fmt.Println(rates.Load(ctx, "USD"))
 	// Output:
-	// query 1
-	// tea <nil>
+	// asking for USD
+	// 1.25 <nil>
 	// <nil>
-	// tea <nil>
+	// 1.25 <nil>
 }
 
 func ExampleCacheOptions_ttlFor() {

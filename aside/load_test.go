@@ -102,10 +102,9 @@ func TestACycleOfLoadersIsAnError(t *testing.T) {
 	})
 }
 
-func TestANestedReadWaitsForNoSlotAndNotLongForALoad(t *testing.T) {
+func TestANestedReadDoesNotWaitForTheSlotOrTheKeysOfTheLoadAroundIt(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
-		db, c := &database{}, newCache(t, s, options{MaxLoads: 2})
-		defer db.stalled(t, c, "inner")()
+		db, c := &database{}, newCache(t, s, options{MaxLoads: 1})
 		rows, err := c.GetMany(t.Context(), []string{"outer", "sibling"}, func(ctx context.Context, _ []string) (map[string]string, error) {
 			sibling, _ := c.Get(ctx, "sibling", db.load)
 			inner, err := c.Get(ctx, "inner", db.load)

@@ -84,17 +84,21 @@ func TestTheBatchesOfALoaderThatReadsCachesAreKeptUnderTheLimit(t *testing.T) {
 	})
 }
 
-func TestANestedReadTakesNoSlotAndWaitsASecondAtMostButACycleIsAnError(t *testing.T) {
+func TestANestedReadWaitsForASlowLoadButACycleIsAnError(t *testing.T) {
 	eachInBubble(t, func(t *testing.T, s *site, here, _ backend.Backend) {
 		for key, via := range map[string]reading{"Get": byGet, "Load": byLoad} {
 			db := &database{}
 			w := newTower(t, s, here, via, db, options{MaxLoads: 1})
-			finish, began := db.stalled(t, w.rows.cache, key), time.Now()
-			w.pages.want(t, key+" other", key+" other")
-			if waited := time.Since(began); waited > time.Second {
-				t.Errorf("%s waited %v, want a second at most", key, waited)
-			}
-			finish()
+			finish := db.stalled(t, w.rows.cache, key)
+			together(2, func(i int) {
+				if i == 0 {
+					w.pages.want(t, key+" other"+key, key+" other"+key)
+					return
+				}
+				time.Sleep(5 * time.Second)
+				finish()
+			})
+			db.wantQueries(t, 2)
 
 			var hen *level
 			egg := newLevel(t, s, here, via, options{Name: "egg", Loader: func(ctx context.Context, key string) (string, error) { return hen.read(ctx, key) }})

@@ -34,8 +34,8 @@ type CacheOptions[K comparable, V any] struct {
 	// Either one is enough. For an absent row, Loader returns [ErrNotFound],
 	// sql.ErrNoRows or one of Negative.Errors, and BatchLoader leaves the key out.
 	//
-	// Concurrent misses are gathered into calls of BatchLoader, and its error goes
-	// to the callers of all its keys. If both are set, a lone key goes to Loader.
+	// Concurrent misses are gathered into calls of BatchLoader. If such a call fails, each
+	// caller's keys are tried once more alone. If both are set, a lone key goes to Loader.
 	Loader      func(context.Context, K) (V, error)
 	BatchLoader func(context.Context, []K) (map[K]V, error)
 
@@ -74,10 +74,12 @@ type CacheOptions[K comparable, V any] struct {
 
 	// MaxLoads bounds this Cache's concurrent calls of loaders. Further ones wait,
 	// mostly newest first, and fail with [ErrOverloaded] after LoadTimeout. The default
-	// is 64. Reads inside a loader, and Get inside a [Write], are exempt.
+	// is 64. Reads inside a loader have as many again, for each depth of nesting. Get
+	// inside a [Write] is exempt.
 	MaxLoads int
 
 	// MaxBatch is the most keys that a batch loader is given. The default is 500.
+	// One that reads Caches may be given fewer, since each key depends on all that it read.
 	MaxBatch int
 
 	Codec    Codec[V]     // the default is CBOR

@@ -125,6 +125,8 @@ func (v values[K, V]) Policy(key, value any) ttl.Policy {
 	return o.TTL
 }
 
+func (v values[K, V]) KeyText(key any) string { return v.cache.typed.namer.Text(new(key.(K))) }
+
 func (v values[K, V]) TagsFor(key, value any) []string {
 	if v.cache.options.TagsFor == nil {
 		return nil
@@ -149,7 +151,7 @@ func (load batchLoader[K, V]) Load(ctx context.Context, keys []any) (cache.Rows,
 		asked[i] = key.(K)
 	}
 	found, err := load(ctx, asked)
-	rows := cache.Rows{Values: make([]any, len(keys)), Unasked: len(found)}
+	rows := cache.Rows{Values: make([]any, len(keys)), Unasked: len(found), Batch: true}
 	for i, key := range keys { // the loader may have sorted asked
 		if value, ok := found[key.(K)]; ok {
 			rows.Values[i] = &value

@@ -3,7 +3,7 @@ package aside_test
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
+	"reflect"
 	"testing"
 	"time"
 
@@ -12,28 +12,21 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// countingCodec counts its decodings.
-type countingCodec struct{ decoded atomic.Int64 }
-
-func (*countingCodec) Marshal(row string) ([]byte, error) { return []byte(row), nil }
-
-func (c *countingCodec) Unmarshal(data []byte) (string, error) {
-	c.decoded.Add(1)
-	return string(data), nil
-}
-
 func TestAnUnchangedEntryIsDecodedOnceAndAChangedOneAgain(t *testing.T) {
 	backends.Each(t, func(t *testing.T, s *site) {
-		db, codec := &database{}, &countingCodec{}
-		reader, writer := newCache(t, s, options{Codec: codec}), newCache(t, s, options{Codec: &countingCodec{}})
-		for i, row := range []string{"first", "second"} {
+		db, reader, writer := &database{}, newCache(t, s, options{}), newCache(t, s, options{})
+		for _, row := range []string{"first", "second"} {
 			db.set("a", row)
 			check(t, writer.Delete(t.Context(), "a"))
 			db.wantRow(t, writer, "a", row)
+			// Each decoding gives a string memory of its own, and a clone shares it.
+			decodings := map[uintptr]string{}
 			for range 10 {
-				db.wantRow(t, reader, "a", row)
+				got, err := reader.Peek(t.Context(), "a")
+				equal(t, fmt.Sprint("the row, with the error ", err), got, row)
+				decodings[reflect.ValueOf(got).Pointer()] = got
 			}
-			equal(t, "decodings", codec.decoded.Load(), int64(i+1))
+			equal(t, "decodings", len(decodings), 1)
 		}
 	})
 }

@@ -20,6 +20,8 @@ type typed[K comparable, V any] struct {
 	namer  entry.Namer[K]
 	codec  Codec[V]
 	plan   *codec.Plan
+
+	builtInCodec bool
 }
 
 type sharedOptions[V any] struct {
@@ -46,8 +48,10 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 	t.codec = o.codec
 	switch o.codec.(type) {
 	case nil:
+		t.builtInCodec = true
 		t.codec, err = codec.NewCBOR[V](t.plan)
 	case *codec.JSON[V]:
+		t.builtInCodec = true
 		err = t.plan.CheckJSON()
 	}
 	if err != nil {

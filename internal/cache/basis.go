@@ -3,64 +3,20 @@ package cache
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/bestby-go/bestby/internal/entry"
 )
 
-// This file is for loaders that read a Cache. A scope collects what such a loader reads.
-// Its result is stored with that basis, and hits only while all of the basis is valid.
+// This file is what an entry was built from. A scope collects what its loader reads from
+// Caches. The result is stored with that basis, and hits only while all of it is valid.
 
 const maxDependencies = 1000
 
-// ErrCycle is aside.ErrCycle.
-var ErrCycle = errors.New("bestby: a loader reads the key that it is loading")
-
-// A scope is a loader's context. A read that finds one in its own context is nested.
-type scope struct {
-	context.Context
-	load  *load
-	ended atomic.Bool // the loader has returned; a context can outlive that
-
-	mu   sync.Mutex
-	read readSet
-}
-
-type (
-	scopeKey     struct{}
-	untrackedKey struct{}
-)
-
-func (s *scope) enter(ctx context.Context, l *load) context.Context {
-	s.Context, s.load = ctx, l
-	return s
-}
-
-// Value implements [context.Context].
-func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) {
-		return s
-	}
-	return s.Context.Value(key)
-}
-
-// outer returns the scope of the loader that started s's load, or nil.
-func (s *scope) outer() *scope { return s.load.call.scope }
-
-// scopeOf returns the innermost scope of ctx that has not ended, or nil.
-func scopeOf(ctx context.Context) *scope {
-	s, _ := ctx.Value(scopeKey{}).(*scope)
-	for s != nil && s.ended.Load() {
-		s = s.outer()
-	}
-	return s
-}
+type untrackedKey struct{}
 
 // Untracked is aside.Untracked. It applies to the current loader, and not to those
 // that its reads call.
@@ -68,46 +24,13 @@ func Untracked(ctx context.Context) context.Context {
 	return context.WithValue(ctx, untrackedKey{}, scopeOf(ctx))
 }
 
-// loadsKeysOf reports whether s is under way, for the same entries as c has.
-func (s *scope) loadsKeysOf(c *Cache) bool {
-	own := s.load.cache
-	return own.config.Space == c.config.Space && own.commons == c.commons && !s.ended.Load()
-}
-
-// isLoading reports whether s, or a scope around it, is loading a key. S may be nil.
-func (s *scope) isLoading(c *Cache, name string) bool {
-	for ; s != nil; s = s.outer() {
-		if s.loadsKeysOf(c) && slices.ContainsFunc(s.load.flights, func(f *flight) bool { return f.query.Name == name }) {
-			return true
-		}
-	}
-	return false
-}
-
-// isRepeatedBy reports whether r asks for all the keys of s, or of a scope around it.
-// A batch loader that reads only some of its keys is no cycle: the sets get smaller.
-func (s *scope) isRepeatedBy(r *Read) bool {
-	for ; s != nil; s = s.outer() {
-		if len(s.load.flights) > len(r.Wants) || !s.loadsKeysOf(r.cache) {
-			continue
-		}
-		asked := make(map[string]bool, len(r.Wants))
-		for i := range r.Wants {
-			asked[r.Wants[i].Query.Name] = true
-		}
-		if !slices.ContainsFunc(s.load.flights, func(f *flight) bool { return !asked[f.query.Name] }) {
-			return true
-		}
-	}
-	return false
-}
-
 // A readSet is the entries that a loader has read so far, and all that those were built from.
 type readSet struct {
-	any          bool
+	exists       bool
 	dependencies map[dependencyID]uint64 // their content
 	stamps       map[string]uint64
 	until        entry.Millis // the first deadline among them, or 0
+	dueAt        entry.Millis // when the first of them becomes due for refresh, or 0
 	foreignUntil entry.Millis // the same among entries on other backends, which cannot be dependencies
 	uncached     bool         // an answer had no entry, so nothing could show that it has changed
 	stale        bool
@@ -126,7 +49,7 @@ func (s *scope) track(ctx context.Context, c *Cache, name string, o *Outcome) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	set := &s.read
-	set.any, set.stale = true, set.stale || o.Stale
+	set.exists, set.stale = true, set.stale || o.Stale
 	switch {
 	case o.entry == nil || o.Stale || o.Err != nil:
 		set.uncached = true
@@ -134,6 +57,9 @@ func (s *scope) track(ctx context.Context, c *Cache, name string, o *Outcome) {
 		set.foreignUntil = earliest(set.foreignUntil, o.entry.Deadline, o.basisUntil)
 	default:
 		set.until = earliest(set.until, o.entry.Deadline, o.basisUntil)
+		if due := o.freshUntil(); due > entry.Now() {
+			set.dueAt = earliest(set.dueAt, due)
+		}
 		set.add(name, o.entry)
 	}
 }
@@ -177,23 +103,21 @@ type basis struct {
 	exists         bool // the loader has read a Cache
 	dependencies   []entry.Dependency
 	stamps         []entry.Stamp
-	until          entry.Millis
+	until, dueAt   entry.Millis
 	latestDeadline entry.Millis // that an entry with this basis may have
 	unstorable     bool
 	stale          bool
 }
 
-// takeBasis returns what l's loader has read.
-func (l *load) takeBasis() basis {
+// takeBasis returns what l's loader has read, to produce rows.
+func (l *load) takeBasis(rows Rows) basis {
 	l.scope.mu.Lock()
 	defer l.scope.mu.Unlock()
 	set := &l.scope.read
-	b := basis{exists: set.any, until: set.until, latestDeadline: earliest(set.foreignUntil), unstorable: set.uncached, stale: set.stale}
+	b := basis{exists: set.exists, until: set.until, dueAt: set.dueAt, latestDeadline: earliest(set.foreignUntil), unstorable: set.uncached, stale: set.stale}
+	l.cache.batching.learn(&l.call, rows, set.dependencies)
 	if !b.exists {
 		return b
-	}
-	if len(l.flights) > 1 || l.usesBatchLoader() {
-		l.cache.batching.learn(len(l.flights), len(set.dependencies))
 	}
 	if len(set.dependencies) > maxDependencies {
 		b.unstorable = true
@@ -218,7 +142,8 @@ func (b *basis) applyTo(o *Outcome) {
 	if !b.exists {
 		return
 	}
-	o.derived, o.Stale, o.basisUntil = true, b.stale, b.until
+	o.derived, o.Stale = true, b.stale
+	o.basisUntil, o.basisDue = b.until, b.dueAt
 	if b.unstorable {
 		o.draft = nil
 	}

@@ -1,48 +1,135 @@
 package cache
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
 )
 
-// This file is for calls and loads of several keys: how many go together, and which
-// keys a batch loader has really found absent.
+// This file is for calls and loads of several keys: how many go together, what one bad
+// key does to the others, and which keys a batch loader has really found absent.
 
-// batching bounds the batches of a loader that reads Caches. Each key of a batch depends
-// on all that its loader has read.
+// batching decides the size of a Cache's batches.
 type batching struct {
-	limit atomic.Int64 // 0 until a batch loader has read a Cache
+	cache  *Cache
+	own    batchSize // of its BatchLoader
+	passed sync.Map  // the *batchSize of each GetMany loader that has read a Cache, by its code
 }
 
-// learn aims the next batch at half of maxDependencies.
-func (b *batching) learn(keys, dependencies int) {
-	b.limit.Store(int64(max(1, keys*maxDependencies/2/max(1, dependencies))))
-}
-
-func (c *Cache) maxBatch() int {
-	if limit := c.batching.limit.Load(); limit > 0 {
-		return int(min(limit, int64(c.config.MaxBatch)))
+// limit is the most keys that a call's batch loader is given.
+func (b *batching) limit(call *Call) int {
+	if size := b.sizeOf(call); size != nil && size.limit.Load() > 0 {
+		return int(size.limit.Load())
 	}
-	return c.config.MaxBatch
+	return b.cache.config.MaxBatch
 }
 
-// missesAtOnce is how many misses of one call are answered at a time.
-func (r *Read) missesAtOnce() int {
-	if r.call.mode == Load && r.cache.config.BatchLoader == nil {
-		return r.cache.config.MaxLoads // each key needs a slot
+// sizeOf returns nil for a passed loader that has never read a Cache.
+func (b *batching) sizeOf(call *Call) *batchSize {
+	if call.mode == Load {
+		return &b.own
 	}
-	return r.cache.maxBatch()
+	stored, _ := b.passed.Load(codeOf(call.loader))
+	size, _ := stored.(*batchSize)
+	return size
 }
 
-// keysPerLoad is the most keys that the Cache's own loader takes.
-func (c *Cache) keysPerLoad() int {
-	if c.config.BatchLoader == nil {
+// codeOf is the same for all closures of one function literal.
+func codeOf(loader Loader) uintptr { return reflect.ValueOf(loader).Pointer() }
+
+// learn notes what a call's loader has read to produce rows.
+func (b *batching) learn(call *Call, rows Rows, dependencies map[dependencyID]uint64) {
+	// With batches of one, the Cache's Loader gets every key, and so must speak for its BatchLoader.
+	standsIn := call.mode == Load && b.own.limit.Load() == 1
+	if !rows.Batch && !standsIn {
+		return
+	}
+	size := b.sizeOf(call)
+	if size == nil && len(dependencies) > 0 {
+		stored, _ := b.passed.LoadOrStore(codeOf(call.loader), &batchSize{})
+		size = stored.(*batchSize)
+	}
+	if size != nil && (len(dependencies) > 0 || size.limit.Load() > 0) {
+		size.learn(len(rows.Values), dependencies, b.cache.config.MaxBatch)
+	}
+}
+
+const (
+	// spareDependencies is about how many dependencies a key may get from the other keys
+	// of its batch.
+	spareDependencies = 16
+
+	// commonAfter is how many batches in a row must read an entry for it to count as one
+	// that every key needs, such as a setting.
+	commonAfter = 3
+
+	// maxGrowth is how fast batches grow again when their loader reads less.
+	maxGrowth = 4
+)
+
+// A batchSize bounds the batches of one loader that reads Caches. Each key of a batch
+// depends on all that the loader has read, so in a large batch any write ends every key.
+type batchSize struct {
+	limit atomic.Int64 // 0 if there is none
+
+	mu      sync.Mutex
+	perKey  float64              // the dependencies that each key adds to a batch
+	streaks map[dependencyID]int // for those of the last batch, how many in a row have read each
+}
+
+func (s *batchSize) learn(keys int, dependencies map[dependencyID]uint64, maxBatch int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	streaks, particular := make(map[dependencyID]int, len(dependencies)), 0
+	for id := range dependencies {
+		streaks[id] = min(s.streaks[id]+1, commonAfter)
+		if streaks[id] < commonAfter {
+			particular++
+		}
+	}
+	if len(streaks) > 0 {
+		s.streaks = streaks
+	}
+	s.perKey = max(float64(particular)/float64(keys), s.perKey/maxGrowth)
+	if s.perKey*float64(maxBatch-1) <= spareDependencies {
+		s.limit.Store(0)
+	} else {
+		s.limit.Store(1 + int64(spareDependencies/s.perKey))
+	}
+}
+
+// nextPart splits off the misses of a call that are answered next. For Load, those may
+// be several loads, which run side by side.
+func (b *batching) nextPart(call *Call, misses []*Want) (part, rest []*Want) {
+	config, size := &b.cache.config, len(misses)
+	switch {
+	case size == 1:
+	case call.mode == Get:
+		size = min(size, b.limit(call))
+	case config.BatchLoader == nil:
+		size = min(size, config.MaxLoads) // each key needs a slot
+	default:
+		size = min(size, config.MaxBatch, b.keysPerLoad()*min(size, config.MaxLoads))
+	}
+	return misses[:size], misses[size:]
+}
+
+// keysPerLoad is the most keys that the Cache's own loader is given.
+func (b *batching) keysPerLoad() int {
+	if b.cache.config.BatchLoader == nil {
 		return 1
 	}
-	return c.maxBatch()
+	return b.limit(&Call{mode: Load})
 }
 
 // usesBatchLoader reports whether l calls the Cache's BatchLoader.
@@ -50,11 +137,13 @@ func (l *load) usesBatchLoader() bool {
 	return l.call.mode == Load && (len(l.flights) > 1 || l.cache.config.Loader == nil)
 }
 
-// gathers reports whether the misses of a Load may share a batch with those of others.
-// A load inside a loader keeps its scope, and so cannot. Nor are calls gathered for a
-// loader that reads Caches: their entries would depend on each other's.
-func (c *Cache) gathers(call Call) bool {
-	return c.config.BatchLoader != nil && call.scope == nil && !call.direct && c.batching.limit.Load() == 0
+// gathers reports whether the flights of a Load may share a batch with those of other
+// calls. A load inside a loader keeps its scope, and so cannot.
+func (b *batching) gathers(call Call, flights []*flight) bool {
+	if b.cache.config.BatchLoader == nil || call.scope != nil {
+		return false
+	}
+	return !slices.ContainsFunc(flights, func(f *flight) bool { return f.unshared })
 }
 
 // gather adds flights to the batch that is gathering. It returns the batches that it had
@@ -63,15 +152,35 @@ func (t *flightTable) gather(call Call, flights []*flight, leaseTimeout time.Dur
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, f := range flights {
-		if t.gathering == nil || !t.slots.Gathering(&t.gathering.claim) {
-			t.gathering = t.emptyLoad(call, forMiss, leaseTimeout)
+		if t.gathering == nil || !t.gathering.slots.Gathering(&t.gathering.claim) {
+			t.gathering = t.emptyLoadLocked(call, forMiss, leaseTimeout)
 			begun = append(begun, t.gathering)
 		}
 		f.load = t.gathering
 		f.load.flights = append(f.load.flights, f)
-		t.slots.Gather(&f.load.claim, t.cache.config.MaxBatch)
+		f.load.slots.Gather(&f.load.claim, t.cache.batching.keysPerLoad())
 	}
 	return begun
+}
+
+// mayHaveBadKey reports whether the error of o may be the fault of just one of l's keys,
+// such as an id that the database cannot parse.
+func (l *load) mayHaveBadKey(o *Outcome) bool {
+	ranOutOfTime := o.cancelled || errors.Is(o.Err, context.DeadlineExceeded) || errors.Is(o.Err, context.Canceled)
+	return len(l.flights) > 1 && !ranOutOfTime
+}
+
+// keysInFailedBatchesLocked returns how many of wants each such batch had.
+func keysInFailedBatchesLocked(wants []*Want) (counts map[*load]int) {
+	for _, w := range wants {
+		if batch := w.flight.outcome.failedBatch; batch != nil {
+			if counts == nil {
+				counts = map[*load]int{}
+			}
+			counts[batch]++
+		}
+	}
+	return counts
 }
 
 // distinct leaves out each want whose key an earlier one has, and makes that its twin.
@@ -90,23 +199,36 @@ func distinct(wants []*Want) []*Want {
 
 // matchedExactly reports whether the keys that a batch loader left out are really
 // absent. With a column that ignores case, the row for SPRING comes back as spring.
-func (c *Cache) matchedExactly(flights []*flight, rows Rows) bool {
+func (b *batching) matchedExactly(flights []*flight, rows Rows) bool {
+	c := b.cache
 	if rows.Unasked > 0 {
 		c.report.Warn("a batch loader returned keys that it was not asked for, so its absences are not remembered",
 			fmt.Errorf("%d such keys; does the column ignore case?", rows.Unasked))
 		return false
 	}
-	if len(flights) == 1 || !slices.Contains(rows.Values, nil) {
+	isFound := func(value any) bool { return value != nil }
+	if !slices.Contains(rows.Values, nil) || !slices.ContainsFunc(rows.Values, isFound) {
 		return true
 	}
-	// If it was asked for both spellings, the row has gone to only one of them.
+	// If it was asked for two spellings of a key, the row has gone to only one of them.
 	found := map[string]bool{}
 	for i, f := range flights {
-		name, isFound := strings.ToLower(f.query.Name), rows.Values[i] != nil
-		if other, seen := found[name]; seen && other != isFound {
+		folded := fold(c.config.Values.KeyText(f.query.Key))
+		if other, seen := found[folded]; seen && other != isFound(rows.Values[i]) {
 			return false
 		}
-		found[name] = isFound
+		found[folded] = isFound(rows.Values[i])
 	}
 	return true
+}
+
+// fold gives one form to the spellings that collations commonly equate: those that differ
+// in case, in accents, or in spaces, which MySQL ignores at the end of a string.
+func fold(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r == ' ' || unicode.Is(unicode.Mn, r) {
+			return -1
+		}
+		return r
+	}, norm.NFKD.String(cases.Fold().String(text)))
 }

@@ -48,6 +48,9 @@ type Values interface {
 	// Policy returns the lifetime of a value, which may be invalid.
 	Policy(key, value any) ttl.Policy
 
+	// KeyText returns a key's text, as it is before any hashing.
+	KeyText(key any) string
+
 	// TagsFor returns the server keys of the tags that a value shows.
 	TagsFor(key, value any) []string
 }
@@ -61,6 +64,7 @@ type Loader interface {
 type Rows struct {
 	Values  []any // for each key a *V, or nil if it is absent
 	Unasked int   // rows that it returned under other keys
+	Batch   bool  // the loader takes several keys
 }
 
 // Config is the validated options of an aside.Cache.
@@ -72,6 +76,10 @@ type Config struct {
 	Values Values
 	Shape  uint32
 	Plan   *codec.Plan
+
+	// Clones says that a clone of a value is just what decoding it again would give. A
+	// user's codec may return something that callers are meant to share.
+	Clones bool
 
 	Loader, BatchLoader Loader // either may be nil
 	MaxBatch, MaxLoads  int
@@ -128,6 +136,7 @@ func New(config Config) *Cache {
 		loaders: task.NewGroup(),
 	}
 	c.flights.init(c)
+	c.batching.cache = c
 	c.commons.add(c, func(breaker *keyspace.Breaker, parts *cacheParts) {
 		c.keyspace = keyspace.New(config.Backend, breaker, config.Space, config.Report, keyspace.Caching)
 		c.invalidations = parts.hub.NewClient(c.keyspace, config.ReplicaLag)

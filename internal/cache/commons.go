@@ -136,20 +136,20 @@ func (s *commons) marker(of entry.Space) (version uint64) {
 	return version
 }
 
-// deadline returns until when this process would serve e, an entry of a Space. So a
-// lowered TTL also reaches what was built from e.
-func (s *commons) deadline(of entry.Space, e *entry.Entry) entry.Millis {
+// lifetime returns the deadline and the grace that this process gives e, an entry of a
+// Space. So a lowered TTL also reaches what was built from e.
+func (s *commons) lifetime(of entry.Space, e *entry.Entry) (deadline, grace entry.Millis) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if len(s.caches[of]) == 0 {
-		return e.Deadline
+		return e.Deadline, e.Grace
 	}
-	var latest entry.Millis
 	for _, c := range s.caches[of] {
 		if c.config.HasTTLFor && e.Kind != entry.Absent {
-			return e.Deadline // TTLFor needs the typed key, which a dependency lacks
+			return e.Deadline, e.Grace // TTLFor needs the typed key, which a dependency lacks
 		}
-		latest = max(latest, c.latestDeadline(e, c.config.Policy))
+		deadline = max(deadline, c.latestDeadline(e, c.config.Policy))
+		grace = max(grace, entry.Span(c.config.Policy.StaleIfError()))
 	}
-	return min(e.Deadline, latest)
+	return min(e.Deadline, deadline), min(e.Grace, grace)
 }

@@ -129,11 +129,11 @@ func (p *copies) keep(w *Want, ticket local.Ticket) {
 		for _, space := range spaces {
 			from.EndedBy = append(from.EndedBy, space.Marker())
 		}
-		from.FreshUntil = min(from.FreshUntil, w.seen.basisUntil)
+		from.StaleUntil = min(from.StaleUntil, w.seen.validity.StaleUntil)
 	}
 	switch {
 	case o.Absent:
-	case c.config.Plan.Copyable():
+	case c.config.Clones:
 		value.Decoded, from.Bytes, o.Shared = o.Value, c.config.Plan.Size(o.Value), true
 	default:
 		value.Payload, from.Bytes = bytes.Clone(o.payload), len(o.payload) // or it would pin its whole batch

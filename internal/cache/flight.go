@@ -19,10 +19,6 @@ import (
 // polling if another process has the lease.
 
 const (
-	// nestedWait is how long a read inside a loader waits for another's load. Two
-	// loaders that read each other's keys would otherwise wait for ever.
-	nestedWait = time.Second
-
 	// A poll comes after a fraction of the time that the flight has waited. So it ends
 	// soon after a quick load, and asks rarely during a slow one.
 	pollFraction = 16
@@ -52,7 +48,14 @@ type flight struct {
 	sawBackend bool                                  // the leader's key was neither held nor down
 	link       func(context.Context) context.Context // from the Observer, or nil
 	lease      lease
+	depth      int           // of its leader's call
+	unshared   bool          // no other caller may join it, or its load
 	done       chan struct{} // closed when it is finished
+
+	// These are for loaders that read a Cache (nested.go).
+	gaveWay    atomic.Bool
+	lender     *flight // whose lease it has borrowed, or nil
+	nestedFill atomic.Pointer[nestedFill]
 
 	// The table's mutex guards the rest.
 	phase   phase
@@ -95,10 +98,12 @@ func (p proof) covers(start uint64, seen *view) bool {
 
 // A waiter is a want's part in its flight.
 type waiter struct {
-	flight  *flight // the last that it joined
-	role    role
-	early   bool // it came before the load began
-	sharing sharing
+	flight    *flight // the last that it joined
+	role      role
+	early     bool // it came before the load began
+	letGo     bool // its flight has given way (nested.go)
+	sharing   sharing
+	enclosing *flight // for which the loader that makes this call loads the same key
 }
 
 type role uint8
@@ -128,12 +133,24 @@ type flightTable struct {
 
 	mu        sync.Mutex
 	newest    map[string]*flight // for each key
-	slots     *admit.Slots
+	slots     []*admit.Slots     // for each depth of nesting
+	closed    bool
 	gathering *load // the last batch that was gathered, until it has its slot (batch.go)
 }
 
 func (t *flightTable) init(c *Cache) {
-	t.cache, t.newest, t.slots = c, map[string]*flight{}, admit.New(c.config.MaxLoads, &t.mu)
+	t.cache, t.newest = c, map[string]*flight{}
+}
+
+func (t *flightTable) slotsLocked(depth int) *admit.Slots {
+	for len(t.slots) <= depth {
+		slots := admit.New(t.cache.config.MaxLoads, &t.mu)
+		if t.closed {
+			slots.Close()
+		}
+		t.slots = append(t.slots, slots)
+	}
+	return t.slots[depth]
 }
 
 func (t *flightTable) now() uint64 { return t.clock.Load() }
@@ -141,15 +158,22 @@ func (t *flightTable) now() uint64 { return t.clock.Load() }
 // tick returns a time later than every earlier one.
 func (t *flightTable) tick() uint64 { return t.clock.Add(1) }
 
-func newFlight(w *Want) *flight {
-	return &flight{query: w.Query, seen: w.seen, sawBackend: w.seen.state.UsesBackend(), done: make(chan struct{})}
+func (r *Read) newFlight(w *Want) *flight {
+	return &flight{
+		query:      w.Query,
+		seen:       w.seen,
+		sawBackend: w.seen.state.UsesBackend(),
+		depth:      r.call.depth,
+		unshared:   w.sharing == sharesNothing,
+		done:       make(chan struct{}),
+	}
 }
 
 // join puts each want on its key's flight, or on a new one that it leads.
 func (r *Read) join(wants []*Want) {
 	t := &r.cache.flights
 	for _, w := range wants {
-		if r.call.scope.isLoading(r.cache, w.Query.Name) {
+		if w.enclosing = r.call.scope.flightFor(r.cache, w.Query.Name); w.enclosing != nil {
 			w.sharing = sharesNothing // it would wait for the loader that makes this call
 		}
 	}
@@ -161,12 +185,12 @@ func (r *Read) join(wants []*Want) {
 		if f == nil {
 			f = r.flightToLeadLocked(w)
 		} else if f.load != nil {
-			t.slots.Prefer(&f.load.claim)
+			f.load.slots.Prefer(&f.load.claim)
 		}
 		if w.flight != nil && w.sharing != sharesNothing {
 			w.flight.next = f
 		}
-		w.flight, w.early = f, f.phase == preparing
+		w.flight, w.early, w.letGo = f, f.phase == preparing, false
 		f.countWaiter(w, +1)
 	}
 }
@@ -191,11 +215,10 @@ func (r *Read) flightToFollowLocked(w *Want) *flight {
 
 func (r *Read) shouldFollow(f *flight, w *Want) bool {
 	switch {
+	case r.call.scope != nil && !r.mayFollowNested(f):
+		return false
 	case f.phase == preparing:
-		// Its load is yet to begin, and so will be fresh. But the slot that it waits
-		// for may be that of the loader which makes this call.
-		waitsForSlot := f.load != nil && f.load.claim.Waiting()
-		return r.call.scope == nil || !waitsForSlot
+		return true // its load is yet to begin, and so will be fresh
 	case f.proof.covers(r.start, &w.seen):
 		return true
 	case f.proof.lease != 0:
@@ -209,16 +232,16 @@ func (r *Read) shouldFollow(f *flight, w *Want) bool {
 }
 
 func (r *Read) flightToLeadLocked(w *Want) *flight {
-	f := newFlight(w)
+	f := r.newFlight(w)
 	switch {
-	case w.seen.state != entry.Leased:
+	case w.seen.state != entry.Leased, f.borrowLease(r.cache, w.enclosing):
 		w.role = loads
 	case w.sharing == sharesAll:
 		w.role = polls
 	default:
 		w.role, f.seen.state = loads, entry.Bypassed // beside that lease, and without storing
 	}
-	if w.sharing != sharesNothing {
+	if !f.unshared {
 		r.cache.flights.newest[w.Query.Name] = f
 	}
 	return f
@@ -265,24 +288,23 @@ func takeOwn(wants []*Want, outcomes []Outcome) {
 // wait returns when the flight of each unanswered want has finished, or when the read
 // must end. Meanwhile it loads keys again whose loads seem to hang.
 func (r *Read) wait(ctx context.Context, wants []*Want) {
-	var nextCheck time.Time
+	var since, nextCheck time.Time
 	for rest := wants; len(rest) > 0; {
 		w := rest[0]
-		if w.answered || isClosed(w.flight.done) {
+		if w.answered || w.letGo || isClosed(w.flight.done) {
 			rest = rest[1:]
 			continue
 		}
 		now := time.Now()
-		if r.waitingSince.IsZero() {
-			r.waitingSince = now
+		if since.IsZero() {
+			since = now
 		}
 		if !now.Before(nextCheck) {
+			if r.call.scope != nil {
+				r.checkNestedWait(rest, now.Sub(since))
+			}
 			r.retryHung(ctx, rest)
 			nextCheck = time.Now().Add(hangCheckEvery)
-			continue
-		}
-		if r.call.scope != nil && w.role != loads && now.Sub(r.waitingSince) >= nestedWait {
-			w.sharing, rest = sharesNothing, rest[1:]
 			continue
 		}
 
@@ -312,22 +334,23 @@ func (r *Read) leave(ctx context.Context, wants []*Want) (unanswered []*Want) {
 	timedOut := ctx.Err() != nil // the timeout of a client or a proxy arrives as a cancellation
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	ownKeys := keysInFailedBatchesLocked(wants)
 	for _, w := range wants {
 		f := w.flight
 		f.countWaiter(w, -1)
 		if !w.answered && f.offered && f.proof.covers(r.start, &w.seen) {
-			w.take(&f.outcome)
+			w.take(&f.outcome, ownKeys)
 		}
 		if timedOut && f.phase < decided {
 			f.hang.waiterTimedOut = true
 		}
 	}
-	t.dropUnwantedLoadsLocked(wants)
+	dropUnwantedLoadsLocked(wants)
 	return slices.DeleteFunc(wants, func(w *Want) bool { return w.answered })
 }
 
 // take answers w with an outcome that is fresh for it, unless that is of no use.
-func (w *Want) take(o *Outcome) {
+func (w *Want) take(o *Outcome, ownKeys map[*load]int) {
 	switch {
 	case errors.Is(o.Err, errLeaseGone):
 		// If each process waited for the next lease too, the last of N would wait for
@@ -336,6 +359,9 @@ func (w *Want) take(o *Outcome) {
 	case o.marker < w.seen.marker:
 		// A Clear came after the load began. It leaves leases alone, so the proof
 		// cannot show that.
+	case o.Err != nil && o.failedBatch != nil && ownKeys[o.failedBatch] < len(o.failedBatch.flights):
+		// Another caller's key may have failed the batch, so try this caller's keys alone.
+		w.sharing = sharesNothing
 	case w.role != follows && o.Value != nil:
 		w.Outcome, w.answered = *o, true
 	case o.private:
@@ -348,16 +374,14 @@ func (w *Want) take(o *Outcome) {
 
 // dropUnwantedLoadsLocked is for wants that have left. If they were the last to wait for
 // a load, that leaves the queue, or may be cancelled for its slot.
-func (t *flightTable) dropUnwantedLoadsLocked(left []*Want) {
+func dropUnwantedLoadsLocked(left []*Want) {
 	var last *load
 	for _, w := range left {
 		if l := w.flight.load; l != nil && l != last && w.flight.phase < decided {
-			t.slots.Withdraw(&l.claim)
+			l.slots.Withdraw(&l.claim)
+			l.slots.Reclaim()
 			last = l
 		}
-	}
-	if last != nil {
-		t.slots.Reclaim()
 	}
 }
 
@@ -404,7 +428,10 @@ func (t *flightTable) finishDesertedLocked(flights []*flight) []*flight {
 func (t *flightTable) cancelLoads() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.slots.Close()
+	t.closed = true
+	for _, slots := range t.slots {
+		slots.Close()
+	}
 }
 
 func (t *flightTable) startPolling(flights []*flight) {

@@ -45,7 +45,7 @@ func (g *guess) presumeMissing(r *Read) bool {
 		return false
 	}
 	// What may be a hit must not wait for a slot, or for another's load.
-	if !c.markers.recent() || !c.flights.idle(name) {
+	if !c.markers.recent() || !c.flights.idle(name, r.call.depth) {
 		return false
 	}
 	w.seen = view{
@@ -60,8 +60,8 @@ func (g *guess) presumeMissing(r *Read) bool {
 }
 
 // idle reports whether a key has no flight, and a new one would get a slot at once.
-func (t *flightTable) idle(name string) bool {
+func (t *flightTable) idle(name string, depth int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.slots.HasFree() && t.newest[name] == nil
+	return t.slotsLocked(depth).HasFree() && t.newest[name] == nil
 }

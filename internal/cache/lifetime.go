@@ -53,16 +53,49 @@ func (c *Cache) applyOwnPolicy(w *Want) {
 		return
 	}
 	if c.config.HasTTLFor && e.Kind != entry.Absent {
+		var err error
 		if !c.memo.decode(w) {
 			w.seen.dropValue()
 			return
 		}
-		policy = c.config.Values.Policy(w.Query.Key, w.seen.decoded)
+		if policy, err = c.tryPolicy(w); err != nil {
+			w.seen.dropValue()
+			return
+		}
 	}
 	e.Grace = min(e.Grace, entry.Span(policy.StaleIfError()))
 	if deadline := c.latestDeadline(e, policy); deadline < e.Deadline {
 		e.Deadline = deadline
 		e.RefreshAt = refreshTime(e, policy)
+	}
+}
+
+func (c *Cache) tryPolicy(w *Want) (policy ttl.Policy, err error) {
+	defer c.catch("TTLFor", &err)
+	return c.config.Values.Policy(w.Query.Key, w.seen.decoded), nil
+}
+
+// expireWithDependencies makes a valid entry expire when one of its dependencies has. It
+// may then be served as stale, for as long as it and all of them may.
+func (v *view) expireWithDependencies() {
+	e, now := &v.cell.Entry, entry.At(v.at)
+	if now < min(e.Deadline, v.validity.Until) {
+		return
+	}
+	staleUntil := min(e.Deadline.Plus(e.Grace), v.validity.StaleUntil)
+	if v.validity.Until < e.Deadline {
+		e.Deadline, e.RefreshAt = v.validity.Until, 0
+	}
+	e.Grace = max(0, staleUntil-e.Deadline)
+}
+
+// refreshWithDependencies makes a value due when one of its dependencies is. Its hits do
+// not read that dependency through its own Cache, so nothing else might refresh it.
+func (v *view) refreshWithDependencies() {
+	e, now := &v.cell.Entry, entry.At(v.at)
+	isRefreshing := now < e.LeaseUntil // or a refresh has just failed
+	if v.state == entry.Hit && e.Kind != entry.Absent && v.validity.DueAt <= now && !isRefreshing {
+		v.state = entry.Due
 	}
 }
 
@@ -74,13 +107,10 @@ func (c *Cache) tagLifetime() entry.Millis {
 
 // freshUntil is when o's entry is due for refresh or expires. It is 0 if there is none.
 func (o *Outcome) freshUntil() entry.Millis {
-	switch {
-	case o.entry == nil:
+	if o.entry == nil {
 		return 0
-	case o.entry.RefreshAt == 0:
-		return o.entry.Deadline
 	}
-	return min(o.entry.RefreshAt, o.entry.Deadline)
+	return earliest(o.entry.Deadline, o.entry.RefreshAt, o.basisUntil, o.basisDue)
 }
 
 // staleUntil is when the grace of o's entry ends. It is 0 if there is none.

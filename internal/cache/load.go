@@ -51,6 +51,7 @@ type load struct {
 	call         Call // that started it
 	purpose      purpose
 	leaseTimeout time.Duration // the part of the caller's time that the leases may take; 0 is no limit
+	slots        *admit.Slots  // of its depth
 	claim        admit.Claim
 	flights      []*flight
 
@@ -87,13 +88,13 @@ func (r *Read) startLoads(ctx context.Context, flights []*flight, why purpose) [
 
 // loadInBackground loads flights with the Cache's own loader.
 func (t *flightTable) loadInBackground(call Call, flights []*flight, why purpose, leaseTimeout time.Duration) {
-	if why == forMiss && t.cache.gathers(call) {
+	if why == forMiss && t.cache.batching.gathers(call, flights) {
 		for _, l := range t.gather(call, flights, leaseTimeout) {
 			l.start()
 		}
 		return
 	}
-	for part := range slices.Chunk(flights, t.cache.keysPerLoad()) {
+	for part := range slices.Chunk(flights, t.cache.batching.keysPerLoad()) {
 		if l := t.newLoad(call, part, why, leaseTimeout); l != nil {
 			l.start()
 		}
@@ -112,7 +113,7 @@ func (l *load) abandon() {
 	t := &l.cache.flights
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.slots.Release(&l.claim)
+	l.slots.Release(&l.claim)
 	for _, f := range l.flights {
 		t.finishLocked(f)
 	}
@@ -125,12 +126,12 @@ func (t *flightTable) newLoad(call Call, flights []*flight, why purpose, leaseTi
 	if why == forRetry {
 		return t.newRetryLocked(call, flights, leaseTimeout)
 	}
-	l := t.emptyLoad(call, why, leaseTimeout)
+	l := t.emptyLoadLocked(call, why, leaseTimeout)
 	l.flights = flights
 	for _, f := range flights {
 		f.load = l
 	}
-	if why == forRefresh && !t.slots.TryTake(&l.claim) {
+	if why == forRefresh && !l.slots.TryTake(&l.claim) {
 		for _, f := range flights {
 			t.finishLocked(f)
 		}
@@ -139,10 +140,10 @@ func (t *flightTable) newLoad(call Call, flights []*flight, why purpose, leaseTi
 	return l
 }
 
-func (t *flightTable) emptyLoad(call Call, why purpose, leaseTimeout time.Duration) *load {
+func (t *flightTable) emptyLoadLocked(call Call, why purpose, leaseTimeout time.Duration) *load {
 	l := &load{cache: t.cache, call: call, purpose: why, leaseTimeout: leaseTimeout}
-	// Waiting for a slot inside a loader or a transaction could deadlock.
-	l.claim = admit.Claim{Load: l, Exempt: call.scope != nil || call.direct}
+	// The loads that have the slots may be waiting for the caller's transaction.
+	l.slots, l.claim = t.slotsLocked(call.depth), admit.Claim{Load: l, Exempt: call.direct}
 	return l
 }
 
@@ -176,7 +177,10 @@ func (l *load) takeSlot(ctx context.Context) error {
 	t := &l.cache.flights
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	queued, err := t.slots.Take(ctx, &l.claim, l.cache.config.LoadTimeout)
+	if l.call.scope != nil && !l.slots.HasFree() {
+		defer l.call.scope.giveWayLater()()
+	}
+	queued, err := l.slots.Take(ctx, &l.claim, l.cache.config.LoadTimeout)
 	if t.gathering == l {
 		t.gathering = nil
 	}
@@ -190,7 +194,7 @@ func (l *load) freeSlot() {
 	t := &l.cache.flights
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.slots.Release(&l.claim)
+	l.slots.Release(&l.claim)
 }
 
 // Awaited implements [admit.Load].
@@ -253,7 +257,7 @@ func (l *load) takeLeases(ctx context.Context) (toLoad []*flight) {
 	toLoad = l.flights[:0]
 	for _, f := range l.flights {
 		var err error
-		if f.lease.taken() {
+		if f.ownsLease() {
 			err, errs = errs[0], errs[1:]
 		}
 		if errors.Is(err, keyspace.ErrUnavailable) && !errors.Is(err, backend.ErrFull) {
@@ -281,7 +285,10 @@ func (c *Cache) applyLater(ops []backend.Op) {
 }
 
 func (c *Cache) canLease(f *flight) bool {
-	return f.seen.state.UsesBackend() && !c.keyspace.SkipsWrites(f.query.Name) && !slices.ContainsFunc(f.query.Tags, c.keyspace.SkipsWrites)
+	if f.lender != nil || !f.seen.state.UsesBackend() {
+		return false
+	}
+	return !c.keyspace.SkipsWrites(f.query.Name) && !slices.ContainsFunc(f.query.Tags, c.keyspace.SkipsWrites)
 }
 
 // prepareLease gives f a lease, and returns the op that writes it. The lease carries the
@@ -322,7 +329,7 @@ func (l *load) callLoader(caller context.Context) (outcomes []Outcome, expired b
 		cause := recover()
 		switch {
 		case cause != nil:
-			err = fmt.Errorf("bestby: the loader panicked: %v\n\n%s", cause, debug.Stack())
+			err = panicked("the loader", cause)
 		case !returned:
 			err = fmt.Errorf("%w\n\n%s", errGoexit, debug.Stack())
 		}
@@ -368,7 +375,7 @@ func (l *load) begin(caller context.Context) (context.Context, context.CancelFun
 			f.proof = proof{began: l.clock, lease: f.lease.cell.Token}
 		}
 	}
-	t.slots.Start(&l.claim, cancel)
+	l.slots.Start(&l.claim, cancel)
 	return ctx, cancel
 }
 
@@ -388,10 +395,10 @@ func (l *load) fetch(ctx context.Context, flights []*flight) ([]Outcome, error) 
 		// Not wrapped: callers who share this load would take it for their own absence.
 		return nil, fmt.Errorf("bestby: a loader of %d keys returned %q, which does not say for which; leave absent keys out of the map", len(keys), err.Error())
 	default:
-		rows = Rows{Values: []any{nil}}
+		rows = Rows{Values: []any{nil}, Batch: rows.Batch}
 	}
 
-	basis, absencesAreSure := l.takeBasis(), l.cache.matchedExactly(flights, rows)
+	basis, absencesAreSure := l.takeBasis(rows), l.cache.batching.matchedExactly(flights, rows)
 	outcomes := make([]Outcome, len(flights))
 	for i, f := range flights {
 		o := &outcomes[i]
@@ -425,7 +432,10 @@ func (l *load) encode(o *Outcome, value any) (policy ttl.Policy, cacheable bool)
 	c, key := l.cache, o.flight.query.Key
 	policy, o.tags = c.config.Values.Policy(key, value), c.config.Values.TagsFor(key, value)
 	o.payload, o.Value, o.Err = c.config.Values.Encode(value)
-	if !c.decode(o) {
+	if o.Err == nil && o.Value == nil {
+		o.Value, o.Err = c.config.Values.Decode(o.payload)
+	}
+	if o.Err != nil {
 		c.report.Count(report.Unstorable, 1)
 		c.report.Warn("a value is returned uncached", o.Err)
 		o.Value, o.private, o.payload, o.Err = value, true, nil, nil
@@ -507,7 +517,10 @@ func (l *load) failed(err error, cancelled bool) []Outcome {
 	for i, f := range l.flights {
 		o := &outcomes[i]
 		*o = Outcome{Err: err, cancelled: cancelled, flight: f, marker: l.marker, down: f.seen.state == entry.Down}
-		if f.lease.taken() {
+		if l.mayHaveBadKey(o) {
+			o.failedBatch = l
+		}
+		if f.ownsLease() {
 			o.draft = l.restored(o)
 		}
 	}
@@ -581,8 +594,16 @@ func (l *load) fill(ctx context.Context, outcomes []Outcome) {
 	c := l.cache
 	fills := make([]replacement, 0, len(outcomes))
 	for i := range outcomes {
-		if o := &outcomes[i]; o.decides && o.flight.lease.taken() {
-			fills = append(fills, replacement{flight: o.flight, entry: o.flight.lease.keepingOther(o.draft), outcome: o})
+		o, f := &outcomes[i], outcomes[i].flight
+		switch {
+		case !o.decides:
+		case o.draft != nil:
+			fills = append(fills, replacement{flight: f, entry: o.draft, outcome: o})
+		case !f.ownsLease():
+		case o.Stale: // it was built from a stale value, so the previous one may yet be needed
+			fills = append(fills, replacement{flight: f, entry: l.restored(o), outcome: o})
+		default:
+			fills = append(fills, replacement{flight: f, entry: f.lease.leftover(), outcome: o})
 		}
 	}
 	c.replaceLeases(ctx, fills)
@@ -594,9 +615,11 @@ func (l *load) fill(ctx context.Context, outcomes []Outcome) {
 		case fill.err == nil:
 			if o.Err == nil && o.draft != nil && entry.Now() < o.draft.Deadline {
 				o.entry = o.draft
+				l.tellLender(o)
 			}
 		case errors.Is(fill.err, backend.ErrConflict):
 			// The lease is gone, as after a Delete. Nothing is stored.
+			l.adoptNestedFill(o)
 		case errors.Is(fill.err, backend.ErrTooLarge):
 			c.report.Warn("a value is too large to cache", fill.err)
 			removals = append(removals, replacement{flight: fill.flight})

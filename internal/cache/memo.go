@@ -6,12 +6,12 @@ import "github.com/bestby-go/bestby/internal/local"
 // changed since an earlier hit.
 type memo struct {
 	cache  *Cache
-	values *local.Memo // nil if V cannot be copied, or a local tier keeps the values
+	values *local.Memo // nil if values are not cloned, or a local tier keeps the values
 }
 
 func (m *memo) init(c *Cache, memos *local.Memos) {
 	m.cache = c
-	if c.config.Plan.Copyable() && c.config.Local.Size == 0 {
+	if c.config.Clones && c.config.Local.Size == 0 {
 		m.values = memos.Open()
 	}
 }
@@ -27,7 +27,7 @@ func (m *memo) decode(w *Want) bool {
 	if v.decoded != nil {
 		return true
 	}
-	value, err := m.cache.config.Values.Decode(v.cell.Payload)
+	value, err := m.cache.tryDecode(v.cell.Payload)
 	if err != nil {
 		return false
 	}

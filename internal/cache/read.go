@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -44,6 +45,7 @@ type Call struct {
 	mode   Mode
 	loader Loader // for Get
 	scope  *scope // of the loader that makes this call, or nil
+	depth  int    // how many loaders it is inside
 
 	// A direct call goes straight to its loader, and the result is neither shared nor
 	// stored. That is a Get inside Write, or the audit's.
@@ -78,8 +80,8 @@ type view struct {
 	shape   uint32          // that this version of the program gives the key's entries
 	foreign *entry.Entry    // another version's entry, if that was written last (versions.go)
 
-	marker     uint64       // the Cache's, at that time
-	basisUntil entry.Millis // when the first of the entry's dependencies expires
+	marker   uint64         // the Cache's, at that time
+	validity entry.Validity // of the entry
 
 	// maybeCached says that the key may well have a good value, so that it is worth
 	// loading only under a lease. That is so for a refresh, and after a guess.
@@ -100,42 +102,46 @@ type Outcome struct {
 	payload    []byte       // what Value is decoded from
 	private    bool         // there is no payload: Value is the loader's own, and for one caller
 	entry      *entry.Entry // what the backend has for this answer; nil if it is not cached
-	basisUntil entry.Millis // as in a view, or 0
+	basisUntil entry.Millis // when the first of its dependencies expires, or 0
+	basisDue   entry.Millis // when the first of them is due for refresh, or 0
 	marker     uint64       // the Cache's, before the answer was loaded
 	down       bool         // the backend could not be asked
 
 	// These are for the load that produced it.
-	flight    *flight
-	decides   bool         // the flight ends with this outcome, and not with another load's
-	cancelled bool         // Err says nothing of the database, so other callers must not get it
-	draft     *entry.Entry // what the fill puts in place of the lease; nil removes the lease
-	derived   bool         // it rests on more than its key and that key's tags
-	tags      []string     // from TagsFor
+	flight      *flight
+	decides     bool         // the flight ends with this outcome, and not with another load's
+	cancelled   bool         // Err says nothing of the database, so other callers must not get it
+	draft       *entry.Entry // what the fill puts in place of the lease; nil removes the lease
+	failedBatch *load        // set if Err may be the fault of another key of that load
+	derived     bool         // it rests on more than its key and that key's tags
+	tags        []string     // from TagsFor
 }
 
 // answerWith makes o say what the entry in v says.
 func (o *Outcome) answerWith(v *view) {
 	e := &v.cell.Entry
 	o.entry, o.payload, o.Absent, o.Err = e, e.Payload, e.Kind == entry.Absent, nil
-	o.basisUntil = v.basisUntil
+	o.basisUntil, o.basisDue = v.validity.Until, v.validity.DueAt
 }
 
 // Read is one call, for the keys that need the backend.
 type Read struct {
 	Wants []Want
 
-	cache        *Cache
-	call         Call
-	start        uint64    // the flights' clock before the first lookup
-	waitingSince time.Time // when it first waited for a flight
-	pending      []*Want   // memory for the wants that have no answer yet
-	lookup       lookup
+	cache   *Cache
+	call    Call
+	start   uint64  // the flights' clock before the first lookup
+	pending []*Want // memory for the wants that have no answer yet
+	lookup  lookup
 }
 
 // Begin starts a call. The loader is for Get.
 func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, error) {
 	call := Call{mode: mode, loader: loader, scope: scopeOf(ctx)}
-	call.directInside = call.scope != nil && call.scope.load.call.directInside
+	if call.scope != nil {
+		outer := &call.scope.load.call
+		call.depth, call.directInside = outer.depth+1, outer.directInside
+	}
 	call.direct = call.directInside || mode != Load && invalidate.InWrite(ctx)
 	err := c.usable(ctx)
 	if err != nil {
@@ -159,7 +165,7 @@ func (r *Read) Release() {
 	clear(r.Wants)
 	r.lookup.reset()
 	r.Wants, r.pending = r.Wants[:0], r.pending[:0]
-	r.call, r.start, r.waitingSince = Call{}, 0, time.Time{}
+	r.call, r.start = Call{}, 0
 	r.cache.reads.Put(r)
 }
 
@@ -190,7 +196,9 @@ func (r *Read) Run(ctx context.Context) {
 	if r.call.mode == Peek {
 		decline(ctx, misses)
 	} else {
-		for part := range slices.Chunk(distinct(misses), r.missesAtOnce()) {
+		for misses = distinct(misses); len(misses) > 0; {
+			var part []*Want
+			part, misses = c.batching.nextPart(&r.call, misses)
 			r.answerMisses(ctx, part)
 		}
 		r.refreshDue(ctx)
@@ -267,9 +275,28 @@ func (r *Read) complete(ctx context.Context, w *Want) {
 // decode gives o its Value, and reports whether o is free of error.
 func (c *Cache) decode(o *Outcome) bool {
 	if o.Err == nil && !o.Absent && o.Value == nil {
-		o.Value, o.Err = c.config.Values.Decode(o.payload)
+		o.Value, o.Err = c.tryDecode(o.payload)
 	}
 	return o.Err == nil
+}
+
+// tryDecode turns a panic of the user's codec into an error. Lookups also run on the
+// library's own goroutines, where a panic would end the process.
+func (c *Cache) tryDecode(payload []byte) (value any, err error) {
+	defer c.catch("the codec", &err)
+	return c.config.Values.Decode(payload)
+}
+
+// catch is deferred around a call of the user's code.
+func (c *Cache) catch(what string, err *error) {
+	if cause := recover(); cause != nil {
+		*err = panicked(what, cause)
+		c.report.Warn(what+" panicked on a cached value, which is taken for a miss", *err)
+	}
+}
+
+func panicked(what string, cause any) error {
+	return fmt.Errorf("bestby: %s panicked: %v\n\n%s", what, cause, debug.Stack())
 }
 
 // decodable reports whether v's entry is an absence, or a value that fits V.
@@ -453,12 +480,13 @@ func (l *lookup) judge(w *Want) bool {
 	if v.cell.Cached() && len(v.cell.Stamps) < len(w.Query.Tags) { // another key's shape can equal this one's
 		validity = entry.Validity{Cause: entry.TagChanged, Key: w.Query.Tags[0]}
 	}
+	v.validity = validity
 	switch validity.Cause {
 	case entry.Unverified:
 		return false
 	case entry.Valid:
-		v.basisUntil = validity.Until
 		l.cache.applyOwnPolicy(w)
+		v.expireWithDependencies()
 	case entry.Restarted:
 		v.cell.Entry = entry.Entry{}
 	default:
@@ -468,6 +496,7 @@ func (l *lookup) judge(w *Want) bool {
 		}
 	}
 	v.state = v.cell.State(entry.At(v.at))
+	v.refreshWithDependencies()
 	v.heedForeignLease()
 
 	if v.state != entry.Hit {
@@ -489,9 +518,9 @@ func (l *lookup) Stored(key string) *entry.Stored {
 // Marker implements [entry.Evidence].
 func (l *lookup) Marker(of entry.Space) uint64 { return l.cache.markers.version(of) }
 
-// Deadline implements [entry.Evidence].
-func (l *lookup) Deadline(of entry.Space, e *entry.Entry) entry.Millis {
-	return l.cache.commons.deadline(of, e)
+// Lifetime implements [entry.Evidence].
+func (l *lookup) Lifetime(of entry.Space, e *entry.Entry) (deadline, grace entry.Millis) {
+	return l.cache.commons.lifetime(of, e)
 }
 
 // dropValue forgets a value that is not valid. A lease that carries it stays in force.

@@ -32,7 +32,10 @@ func (r *Read) refreshDue(ctx context.Context) {
 			due = append(due, w)
 		}
 	}
-	for part := range slices.Chunk(due, c.maxBatch()) {
+	if due == nil {
+		return
+	}
+	for part := range slices.Chunk(due, c.batching.limit(&r.call)) {
 		if c.usable(ctx) == nil && (r.call.mode == Load || c.loadTime.fitsIn(ctx)) {
 			r.refresh(ctx, part)
 		}
@@ -43,7 +46,7 @@ func (r *Read) refresh(ctx context.Context, due []*Want) {
 	var flights []*flight
 	wants := map[*flight]*Want{}
 	for _, w := range due {
-		if f := r.cache.flights.newRefresh(w); f != nil {
+		if f := r.cache.flights.newRefresh(r, w); f != nil {
 			flights, wants[f] = append(flights, f), w
 		}
 	}
@@ -59,13 +62,13 @@ func (r *Read) refresh(ctx context.Context, due []*Want) {
 }
 
 // newRefresh returns a flight with no waiter, or nil if w's key has one already.
-func (t *flightTable) newRefresh(w *Want) *flight {
+func (t *flightTable) newRefresh(r *Read, w *Want) *flight {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.newest[w.Query.Name] != nil {
 		return nil
 	}
-	f := newFlight(w)
+	f := r.newFlight(w)
 	f.seen.maybeCached = true
 	t.newest[w.Query.Name] = f
 	return f

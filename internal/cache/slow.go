@@ -68,7 +68,7 @@ func (l *load) keepAlive() {
 func (l *load) renewLeases(ctx context.Context) {
 	var renewals []replacement
 	for _, f := range l.flights {
-		if f.lease.taken() {
+		if f.lease.taken() && !f.gaveWay.Load() {
 			renewed := f.lease.cell.Entry
 			renewed.LeaseUntil = entry.Now() + entry.Span(leaseTime)
 			renewals = append(renewals, replacement{flight: f, entry: &renewed})
@@ -126,13 +126,13 @@ func (r *Read) retryHung(ctx context.Context, wants []*Want) {
 // newRetryLocked returns a load, with its slot, for those of flights that seem to hang.
 // It returns nil if none does, or if no slot is free.
 func (t *flightTable) newRetryLocked(call Call, flights []*flight, leaseTimeout time.Duration) *load {
-	l, now := t.emptyLoad(call, forRetry, leaseTimeout), time.Now()
+	l, now := t.emptyLoadLocked(call, forRetry, leaseTimeout), time.Now()
 	for _, f := range flights {
 		if f.hangsLocked(now) {
 			l.flights = append(l.flights, f)
 		}
 	}
-	if l.flights == nil || !t.slots.TryTake(&l.claim) {
+	if l.flights == nil || !l.slots.TryTake(&l.claim) {
 		return nil
 	}
 	for _, f := range l.flights {

@@ -21,20 +21,30 @@ const (
 	fairChance = 100 * time.Millisecond
 )
 
-// restored returns the value that the lease of a failed outcome carried. It puts the
-// next load off, or every read would try again.
-func (l *load) restored(o *Outcome) *entry.Entry {
-	e, now, took := o.flight.lease.cell.Entry, entry.Now(), time.Since(l.began)
+// previous returns the value that a lease carries, as an entry of its own.
+func (l *lease) previous() *entry.Entry {
+	e := l.cell.Entry
 	e.Kind, e.Token, e.LeaseUntil = entry.Value, entry.NewToken(), 0
+	return &e
+}
+
+// restored returns the previous value of an outcome that has failed, or is stale. It
+// puts the next load off, or every read would try again.
+func (l *load) restored(o *Outcome) *entry.Entry {
+	e, now, took := o.flight.lease.previous(), entry.Now(), time.Since(l.began)
+	pausedUntil := now + entry.Span(max(failurePause, took))
 	// Under Get, a database that hangs shows only as callers who run out of time.
 	tooSlow := errors.Is(o.Err, context.DeadlineExceeded) && took >= fairChance
 	switch {
 	case now < e.Deadline:
 		e.RefreshAt = now + (e.Deadline-now+3)/4
-	case !o.cancelled || tooSlow:
-		e.RefreshAt = now + entry.Span(max(failurePause, took))
+		if len(e.Dependencies) > 0 {
+			e.LeaseUntil = min(pausedUntil, e.Deadline) // see refreshWithDependencies
+		}
+	case o.Err != nil && !o.cancelled || tooSlow:
+		e.RefreshAt = pausedUntil
 	}
-	return &e
+	return e
 }
 
 // fallBack answers failed outcomes with the last good value, where the policy allows.

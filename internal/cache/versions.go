@@ -66,11 +66,11 @@ func (v *view) other(key string) entry.Other {
 	return other
 }
 
-// keepingOther returns draft. If that is nil, and the lease carries another version's
-// entry, it returns an entry without a value that goes on carrying it.
-func (l *lease) keepingOther(draft *entry.Entry) *entry.Entry {
-	if draft == nil && l.cell.Other.Bytes != nil {
-		return &entry.Entry{Kind: entry.Value, Shape: l.cell.Shape, Other: l.cell.Other}
+// leftover returns what must stay if the lease goes and no value takes its place: an
+// entry that only carries the other version's, or nil.
+func (l *lease) leftover() *entry.Entry {
+	if l.cell.Other.Bytes == nil {
+		return nil
 	}
-	return draft
+	return &entry.Entry{Kind: entry.Value, Shape: l.cell.Shape, Other: l.cell.Other}
 }

@@ -54,7 +54,7 @@ type Entry struct {
 	Grace      Millis // how long past Deadline it may be served if its load fails
 	Idle       Millis // 0 unless it slides
 	Limit      Millis // how far it can slide
-	LeaseUntil Millis
+	LeaseUntil Millis // of a lease; for a value, until when no dependency makes it due
 
 	Born    Micros // when its load began, or it was created; 0 in version 1
 	Deleted Micros // for a Store's tag, when DeleteTag last replaced it, or 0

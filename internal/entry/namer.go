@@ -44,6 +44,16 @@ func (n *Namer[K]) Append(name []byte, key K) ([]byte, error) {
 	return n.appendCompoundName(name, reflect.ValueOf(&addressable).Elem())
 }
 
+// Text returns the text of a *K that has a name, as it is before any hashing.
+func (n *namer) Text(pointer any) string {
+	key := reflect.ValueOf(pointer).Elem()
+	if n.compound == nil {
+		return string(appendScalar(nil, key))
+	}
+	text, _ := n.compound(nil, key)
+	return string(text)
+}
+
 func (n *namer) appendScalarName(name []byte, key reflect.Value) []byte {
 	return n.place(name, appendScalar(make([]byte, 0, 64), key))
 }

@@ -39,8 +39,8 @@ type Evidence interface {
 	// Marker returns the greatest known version of a Cache's marker.
 	Marker(of Space) uint64
 
-	// Deadline returns until when the reader would serve e, an entry of that Cache.
-	Deadline(of Space, e *Entry) Millis
+	// Lifetime returns the deadline and the grace that the reader gives e, an entry of that Cache.
+	Lifetime(of Space, e *Entry) (deadline, grace Millis)
 }
 
 // Cause says why an entry is not valid.
@@ -54,7 +54,7 @@ const (
 	TagChanged              // one of its tags has been deleted, or has gone from the server
 	Cleared                 // it is older than its Cache's last Clear
 	DependencyChanged       // an entry that it was built from has been deleted, or differs
-	DependencyExpired       // such an entry is past its deadline
+	DependencyExpired       // such an entry is past its deadline and its grace
 )
 
 // Validity is the result of [Stored.Validity].
@@ -62,8 +62,10 @@ type Validity struct {
 	Cause Cause
 	Key   string // the tag or the dependency that is the cause, if one is
 
-	// Until is when the first of a valid entry's dependencies expires, or Forever.
-	Until Millis
+	// These are for a valid entry. Each is the earliest among its dependencies, or Forever.
+	Until      Millis // the deadline; after it, the entry may be served only as stale
+	StaleUntil Millis // the end of the grace
+	DueAt      Millis // the time to refresh, if that came after the entry was loaded
 }
 
 // Validity says until when s is valid, or why it is not. A valid entry is one that no
@@ -76,7 +78,7 @@ func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity
 	if s.outlived() {
 		return Validity{Cause: Restarted}
 	}
-	result := Validity{Until: Forever}
+	result := Validity{Until: Forever, StaleUntil: Forever, DueAt: Forever}
 	for _, stamp := range s.Stamps {
 		switch tag := evidence.Stored(stamp.Tag); {
 		case tag == nil:
@@ -99,11 +101,15 @@ func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity
 		if inner == nil || inner.Cleared < evidence.Marker(space) {
 			return Validity{Cause: DependencyChanged, Key: d.Key}
 		}
-		deadline := evidence.Deadline(space, inner)
-		if deadline <= now {
+		deadline, grace := evidence.Lifetime(space, inner)
+		if deadline.Plus(grace) <= now {
 			return Validity{Cause: DependencyExpired, Key: d.Key}
 		}
-		result.Until = min(result.Until, deadline)
+		result.Until, result.StaleUntil = min(result.Until, deadline), min(result.StaleUntil, deadline.Plus(grace))
+		// If it was due already, the entry's loader has refreshed it by reading it.
+		if inner.RefreshAt > At(s.Born.Time()) && !inner.Loading(now) {
+			result.DueAt = min(result.DueAt, inner.RefreshAt)
+		}
 	}
 	return result
 }

@@ -8,9 +8,10 @@ type known struct {
 	marker uint64
 }
 
-func (k known) Stored(key string) *Stored       { return k.keys[key] }
-func (k known) Marker(Space) uint64             { return k.marker }
-func (known) Deadline(_ Space, e *Entry) Millis { return e.Deadline }
+func (k known) Stored(key string) *Stored { return k.keys[key] }
+func (k known) Marker(Space) uint64       { return k.marker }
+
+func (known) Lifetime(_ Space, e *Entry) (deadline, grace Millis) { return e.Deadline, e.Grace }
 
 func TestValidityNamesWhatHasEndedAnEntry(t *testing.T) {
 	const now, life, tag, part = 1000, 7, "bb:#tag:t", "bb:part:1"

@@ -46,7 +46,7 @@ func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
 	now, onHold := entry.Now(), cell.Kind == entry.Hold
 	hold := entry.Entry{Kind: entry.Hold, LeaseUntil: e.lapses}
 	if e.target.lag > 0 {
-		hold.Deadline = now + e.target.lag
+		hold.Deadline = now + 1 + e.target.lag // now is rounded down
 	}
 	if onHold {
 		others, listed := e.otherWriters(cell.Payload, now)

@@ -124,8 +124,11 @@ type evidence map[string]*entry.Stored
 func (e evidence) Stored(key string) *entry.Stored { return e[key] }
 func (e evidence) Marker(of entry.Space) uint64    { return e[of.Marker()].MarkerVersion() }
 
-// Deadline is the entry's own, since the command does not know the application's policy.
-func (evidence) Deadline(_ entry.Space, inner *entry.Entry) entry.Millis { return inner.Deadline }
+// Lifetime has the entry's own deadline, since the command does not know the application's
+// policy. It has no grace, since an expired dependency makes no hit.
+func (evidence) Lifetime(_ entry.Space, inner *entry.Entry) (deadline, grace entry.Millis) {
+	return inner.Deadline, 0
+}
 
 // gatherEvidence reads all the keys that can end e, which is under key.
 func (s *server) gatherEvidence(ctx context.Context, key string, e *entry.Entry) (evidence, error) {
