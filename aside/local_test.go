@@ -140,7 +140,7 @@ func TestALocalCopyEndsAtTheDeadlineOrAtMaxAge(t *testing.T) {
 		o := options{TTL: ttl.For(time.Minute).WithJitter(0)}
 		db, other := &database{}, newCache(t, s, o)
 		o.Local = aside.LocalOptions{Size: 10, MaxAge: 10 * time.Second}
-		c := cacheOn(t, s, struct{ backend.Backend }{s.Open()}, o) // it hears nothing, as on memcached
+		c := cacheOn(t, s, backends.Plain(s.Open()), o) // it hears nothing, as on memcached
 		db.wantRow(t, other, "a", "a")
 		time.Sleep(time.Minute - time.Millisecond)
 		db.wantRow(t, c, "a", "a")

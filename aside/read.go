@@ -26,7 +26,7 @@ func (c *Cache[K, V]) readOne(ctx context.Context, key K, mode cache.Mode, load 
 		return c.open(&kept)
 	}
 	r := c.core.NewRead(call)
-	r.Wants = append(r.Wants, cache.Want{Query: c.query(key, string(name))})
+	r.Add(c.query(key, string(name)))
 	r.Run(ctx)
 	value, err = c.open(&r.Wants[0].Outcome)
 	r.Release()
@@ -55,7 +55,7 @@ func (c *Cache[K, V]) readMany(ctx context.Context, wanted []K, mode cache.Mode,
 			if kept := (cache.Outcome{Err: failure}); failure != nil || c.core.Local(ctx, &call, name, &kept) {
 				collect(key, &kept)
 			} else {
-				r.Wants = append(r.Wants, cache.Want{Query: c.query(key, string(name))})
+				r.Add(c.query(key, string(name)))
 			}
 		}
 		r.Run(ctx)

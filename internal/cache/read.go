@@ -160,6 +160,12 @@ func (c *Cache) NewRead(call Call) *Read {
 	return r
 }
 
+// Add gives r one more want.
+func (r *Read) Add(q Query) {
+	r.Wants = slices.Grow(r.Wants, 1)[:len(r.Wants)+1] // Release has left that memory zero
+	r.Wants[len(r.Wants)-1].Query = q
+}
+
 // Release gives r's memory back to its Cache.
 func (r *Read) Release() {
 	clear(r.Wants)

@@ -101,7 +101,7 @@ func (c *Cache) KeepWarm(ctx context.Context, mode Mode, loader Loader, query fu
 			return err
 		}
 		r := c.NewRead(call)
-		r.Wants = append(r.Wants, Want{Query: query()})
+		r.Add(query())
 		r.Run(running)
 		pause, err := (r.Wants[0].Outcome.freshUntil() - entry.Now()).Duration(), r.Wants[0].Outcome.Err
 		r.Release()
