@@ -16,6 +16,7 @@ func nesting() []Scenario {
 		throughBoth("two full Caches that read each other do not deadlock", func(r *Run) { crossedReads(r, "leaf", nil) }),
 		throughBoth("two loads that wait for each other end in ErrCycle", func(r *Run) { crossedReads(r, "root", aside.ErrCycle) }),
 		throughBoth("a loader is never given a local copy", localCopyInLoader),
+		strain(),
 	)
 }
 

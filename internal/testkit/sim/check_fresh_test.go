@@ -101,13 +101,11 @@ func (h *history) partedByFailover(w *write, r *read) bool {
 	})
 }
 
-// deadlineFor is until when a read like r may have l's answer. The grace of a row also covers its parts.
+// deadlineFor is until when a read like r may have l's answer. The grace of a row does not cover its parts.
 func (h *history) deadlineFor(r *read, l *load) moment {
 	deadline := l.began + h.longestLifetime(l)
-	for table := l.table; r.stale && table <= r.table; table++ {
-		if table != l.table || !l.absent {
-			deadline += h.Tables[table].TTL.StaleIfError()
-		}
+	if r.stale && !l.absent {
+		deadline += h.Tables[l.table].TTL.StaleIfError()
 	}
 	return deadline
 }

@@ -8,8 +8,14 @@ import (
 // recovery is how long a process may take to trust its link again, and to pay what it owes.
 const recovery = time.Second
 
+// nestedWait is how long a load may wait for others, in a read, and still be stored.
+const nestedWait = time.Second
+
 // checkOnce finds a row that was loaded again with no reason. It holds for absent rows too.
 func checkOnce(h *history) *violation {
+	if h.OwnKeyRate > 0 {
+		return nil // a batch loader that reads its own key has that loaded again
+	}
 	previous := map[item]*load{}
 	for _, l := range h.loads.all {
 		if l.isInWrite() {
@@ -40,15 +46,47 @@ func (h *history) mayLoadAgain(first, second *load) bool {
 	}
 	linkFailed := slices.ContainsFunc(h.troubles.all, func(t *trouble) bool { return t.overlaps(window) })
 	nothingToStore := slices.ContainsFunc(h.loads.all, func(l *load) bool {
-		return l.item == first.item && l.overlaps(window) && (l.err != nil || h.expiredUnseen(l) || h.partMayHaveChanged(l, second))
+		return l.item == first.item && l.overlaps(window) && (l.err != nil || h.expiredUnseen(l) || h.mayHaveGivenWay(l.query) || h.partMayHaveChanged(l, second))
 	})
 	callerWasHasty := slices.ContainsFunc(h.reads.all, func(r *read) bool {
-		return r.table == first.table && r.leaves-r.began < patience && r.overlaps(window)
+		reaches := r.table == first.table || h.NestedRate > 0 && r.table > first.table
+		return reaches && r.leaves-r.began < patience && r.overlaps(window)
+	})
+	loaderWasHasty := slices.ContainsFunc(h.nested.all, func(r *read) bool {
+		return r.table >= first.table && r.cutShort && r.overlaps(window)
 	})
 	written := slices.ContainsFunc(h.writes.all, func(w *write) bool { return h.uncachedBy(w, first.item).overlaps(window) })
-	// A read inside a loader waits only so long, and leaves with that loader.
-	nested := slices.ContainsFunc(h.loads.all, func(l *load) bool { return l.item == first.item && l.overlaps(window) && h.isNested(l) })
-	return h.emptiedDuring(window) || nested || linkFailed || nothingToStore || callerWasHasty || written || h.partMayHaveChanged(first, second)
+	return h.emptiedDuring(window) || linkFailed || nothingToStore || callerWasHasty || loaderWasHasty || written ||
+		h.partMayHaveChanged(first, second)
+}
+
+// mayHaveGivenWay reports whether a read inside q, at any depth, may have waited too long
+// for someone else's load or for a slot. The time in which a Get ran its own loader does
+// not count. For a Load, the history does not show whose load it waited for.
+func (h *history) mayHaveGivenWay(q *query) bool {
+	return slices.ContainsFunc(q.nested, func(c *call) bool {
+		waited := c.ended - c.began
+		if waited < nestedWait {
+			return false
+		}
+		for _, own := range h.queriesOf(c) {
+			if h.mayHaveGivenWay(own) {
+				return true
+			}
+			waited -= own.ended - own.began
+		}
+		return waited >= nestedWait
+	})
+}
+
+// queriesOf returns the runs of the loader that was passed to c.
+func (h *history) queriesOf(c *call) (queries []*query) {
+	for _, l := range h.loads.all {
+		if l.passedTo == c && !slices.Contains(queries, l.query) {
+			queries = append(queries, l.query)
+		}
+	}
+	return queries
 }
 
 // emptiedDuring reports whether a restart, or a delete that was repeated after one, may have removed a row during s.

@@ -36,6 +36,7 @@ var checks = []struct {
 	{"Single use", checkFailedRenames},
 	{"Contained", checkContained},
 	{"MaxLoads", checkMaxLoads},
+	{"No worse", checkNestedLoads},
 	{"MaxBatch", checkMaxBatch},
 }
 
@@ -76,13 +77,27 @@ func checkServerLifetimes(h *history) *violation {
 			}
 			if mark := markPattern.FindSubmatch(op.Value); mark != nil {
 				l := h.loads.all[must(strconv.Atoi(string(mark[1])))]
-				if deadline := l.began + h.shortestLifetime(l); r.began+op.TTL < deadline {
+				if deadline := h.earliestDeadline(l); r.began+op.TTL < deadline {
 					return violated(l.item, r.began, "%v, want it kept until %s", r, when(deadline))
 				}
 			}
 		}
 	}
 	return nil
+}
+
+// earliestDeadline is when l's entry may expire, by itself or with one of its parts.
+func (h *history) earliestDeadline(l *load) moment {
+	deadline := l.began + h.shortestLifetime(l)
+	for _, part := range l.parts {
+		if part.failed() {
+			continue
+		}
+		for _, source := range h.sourcesOf(part, part.ended) {
+			deadline = min(deadline, h.earliestDeadline(source))
+		}
+	}
+	return deadline
 }
 
 // checkFailuresAreForgotten finds a read that got the error of a query that was over before it began.
@@ -196,9 +211,25 @@ func checkMaxBatch(h *history) *violation {
 }
 
 func checkMaxLoads(h *history) *violation {
+	return h.tooManyLoaders(func(l *load) bool { return !h.isNested(l) }, func(int) int { return h.MaxLoads })
+}
+
+// checkNestedLoads finds more loaders than the slots of all depths allow.
+func checkNestedLoads(h *history) *violation {
+	return h.tooManyLoaders(func(*load) bool { return true }, func(table int) int {
+		depths := len(h.Tables) - table
+		if h.OwnKeyRate > 0 {
+			depths *= 2
+		}
+		return depths * h.MaxLoads
+	})
+}
+
+// tooManyLoaders finds a Cache that runs more loaders at once than its limit, among those that count.
+func (h *history) tooManyLoaders(counts func(*load) bool, limit func(table int) int) *violation {
 	var running []*query // loads are recorded in the order of their start
 	for _, l := range h.loads.all {
-		if l.isInWrite() || h.isNested(l) || slices.Contains(running, l.query) {
+		if l.isInWrite() || !counts(l) || slices.Contains(running, l.query) {
 			continue
 		}
 		running = append(slices.DeleteFunc(running, func(q *query) bool { return q.ended <= l.began }), l.query)
@@ -208,8 +239,8 @@ func checkMaxLoads(h *history) *violation {
 				n++
 			}
 		}
-		if n > h.MaxLoads {
-			return violated(l.item, l.began, "p%d runs %d loaders at %s, want at most %d", l.process, n, when(l.began), h.MaxLoads)
+		if n > limit(l.table) {
+			return violated(l.item, l.began, "p%d runs %d loaders at %s, want at most %d", l.process, n, when(l.began), limit(l.table))
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -37,7 +38,10 @@ type database struct {
 }
 
 // isAbsent makes rows come and go as they change.
-func isAbsent(it item, version int) bool { return (it.id+version)%5 == 3 }
+// With OwnKeyRate none is absent: an absence names no load, so it could seem built from itself.
+func (s *scenario) isAbsent(it item, version int) bool {
+	return s.OwnKeyRate == 0 && (it.id+version)%5 == 3
+}
 
 // shownTag is the tag that TagsFor finds in a row. Every other write changes it.
 func shownTag(it item, version int) string { return fmt.Sprint("shown ", it, version/2%2) }
@@ -84,13 +88,16 @@ func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 	for _, id := range ids {
 		it := item{l.table, id}
 		version := w.database.versionAt(it, asOf)
-		n := w.history.loads.add(&load{query: q, item: it, version: version, absent: isAbsent(it, version)})
-		if !isAbsent(it, version) {
+		n := w.history.loads.add(&load{query: q, item: it, version: version, absent: w.scenario.isAbsent(it, version)})
+		if !w.scenario.isAbsent(it, version) {
 			rows[id] = newRow(n, version)
 		}
 	}
 	if l.table > 0 && w.dice.chance(w.scenario.NestedRate) {
-		q.parts = l.process.readInLoader(ctx, item{l.table - 1, ids[0]})
+		l.process.readInLoader(ctx, q, item{l.table - 1, ids[0]})
+	}
+	if rate := w.scenario.OwnKeyRate; rate > 0 && len(ids) > 1 && w.dice.chance(rate) {
+		l.process.readInLoader(ctx, q, item{l.table, ids[1]})
 	}
 	q.err = w.runQuery(ctx, q)
 	q.ended = w.history.now()
@@ -101,7 +108,7 @@ func (l loader) many(ctx context.Context, ids []int) (map[int]row, error) {
 }
 
 func (w *world) runQuery(ctx context.Context, q *query) error {
-	takes := w.dice.upTo(w.scenario.QueryTime)
+	takes := w.dice.upTo(cmp.Or(w.scenario.Tables[q.table].QueryTime, w.scenario.QueryTime))
 	if w.dice.chance(w.scenario.SlowQueryRate) {
 		takes = loadTimeout - w.dice.upTo(time.Second) // longer than a lease that is not renewed
 	}

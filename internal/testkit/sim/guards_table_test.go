@@ -104,6 +104,27 @@ var guards = []guard{
 		{"if o := &outcomes[i]; !versions.stamp(o) {", "versions.readNew(ctx, c, slices.Clone(outcomes[i].tags))\nif o := &outcomes[i]; !versions.stamp(o) {"},
 	}},
 
+	{"an entry expires with its dependencies", "cache/read.go", []edit{
+		{"v.expireWithDependencies()", ""},
+	}},
+	{"a dependency past its grace is not served", "entry/validity.go", []edit{
+		{"deadline, grace := evidence.Lifetime(space, inner)", "deadline, grace := evidence.Lifetime(space, inner)\ngrace = max(grace, s.Grace)"},
+	}},
+	{"a changed dependency is never served as stale", "cache/read.go", []edit{
+		{"case entry.Restarted:", "case entry.DependencyChanged:\nv.cell.Deadline = min(v.cell.Deadline, entry.At(v.at))\ncase entry.Restarted:"},
+	}},
+
+	// Reads inside loaders.
+	{"a nested load takes a slot", "cache/load.go", []edit{
+		{"Exempt: call.direct}", "Exempt: call.direct || call.depth > 0}"},
+	}},
+	{"a nested read waits for a slow query", "cache/nested.go", []edit{
+		{"case w.role == follows && f.gaveWay.Load():", "case waited >= nestedWait && w.role != loads:\nw.sharing = sharesNothing\nfallthrough\ncase w.role == follows && f.gaveWay.Load():"},
+	}},
+	{"a load that waits for nobody keeps its lease", "cache/slow.go", []edit{
+		{"\t\tl.renewLeases(ctx)\n", "l.scope.giveWay()\n"},
+	}},
+
 	// Clear.
 	{"an entry from before the marker is a miss", "entry/validity.go", []edit{
 		{"s.Cleared < marker {", "false {"},

@@ -61,6 +61,7 @@ type call struct {
 	leaves   moment // when its context ends
 	inWrite  bool
 	inLoader bool
+	cutShort bool // the loader that made it had little time left, or ran out of it
 }
 
 // A read is what a call gave for one row.
@@ -81,6 +82,7 @@ type query struct {
 	contextOf      *call // the call whose context values it saw, or nil
 	rows           int
 	parts          []*read // what it read through other Caches, and so built its rows from
+	nested         []*call // all its reads of Caches, the untracked ones too
 	err            error
 }
 
@@ -124,7 +126,7 @@ func (h *history) troubled(process int, s span) bool {
 }
 
 func (h *history) mayBePartOf(part, whole item) bool {
-	return part == whole || h.NestedRate > 0 && part.table < whole.table
+	return part == whole || h.OwnKeyRate > 0 || h.NestedRate > 0 && part.table < whole.table
 }
 
 // story tells what happened to a row in the last seconds before a moment.

@@ -31,14 +31,16 @@ func (p *process) read(ctx context.Context, it item) {
 	p.readBy(ctx, pick(p.world.dice, p.world.scenario.Methods...), it)
 }
 
-// readInLoader returns the reads that a loader builds its rows from.
-func (p *process) readInLoader(ctx context.Context, it item) []*read {
+// readInLoader reads a row for q. Unless that read is untracked, q builds its rows from it.
+func (p *process) readInLoader(ctx context.Context, q *query, it item) {
 	ctx = context.WithValue(ctx, inLoaderKey{}, true)
-	if methods := p.world.scenario.NestedMethods; methods != nil {
-		return p.readBy(ctx, pick(p.world.dice, methods...), it)
+	methods := p.world.scenario.NestedMethods
+	if methods == nil {
+		q.nested = append(q.nested, p.readBy(aside.Untracked(ctx), "Get", it)[0].call)
+		return
 	}
-	p.readBy(aside.Untracked(ctx), "Get", it)
-	return nil
+	parts := p.readBy(ctx, pick(p.world.dice, methods...), it)
+	q.parts, q.nested = append(q.parts, parts...), append(q.nested, parts[0].call)
 }
 
 func (p *process) readBy(ctx context.Context, method string, it item) []*read {
@@ -66,6 +68,8 @@ func (p *process) readBy(ctx context.Context, method string, it item) []*read {
 		reads = readsOfOne(it.id)(cache.Peek(ctx, it.id))
 	}
 	abandoned := c.inLoader && ctx.Err() != nil
+	deadline, bounded := ctx.Deadline()
+	c.cutShort = abandoned || c.inLoader && bounded && time.Until(deadline) < 2*backendTimeout
 	end()
 	if p.isDead() || abandoned {
 		return []*read{{call: c, item: it, err: ctx.Err()}}

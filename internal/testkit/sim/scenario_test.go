@@ -50,6 +50,7 @@ type scenario struct {
 	DeafQueries            bool     // they ignore their context
 	NestedRate             float64  // of queries of later tables: those that read the table before through its Cache
 	NestedMethods          []string // of those reads; nil for a Get that is Untracked
+	OwnKeyRate             float64  // of queries of several rows: those that read one of them through its Cache
 	SlowQueryRate          float64
 
 	SlowRate       float64 // of requests
@@ -81,6 +82,7 @@ type table struct {
 	AbsentLifetime time.Duration
 	ReplicaLag     time.Duration
 	TagsFor        bool
+	QueryTime      time.Duration // zero for that of the scenario
 }
 
 func newScenario(d *dice, seed uint64) *scenario {

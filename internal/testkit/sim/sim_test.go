@@ -14,7 +14,7 @@ const (
 	defaultSeeds = plainSeeds + derivedSeeds + announcementSeeds + restartSeeds
 
 	plainSeeds        = 180
-	derivedSeeds      = 84
+	derivedSeeds      = 120
 	announcementSeeds = 24
 	restartSeeds      = 126
 )

@@ -11,6 +11,11 @@ var derivedThemes = []theme{
 	{"chains with local copies", chainsWithCopies},
 	{"chains in trouble", chainsInTrouble},
 	{"stale parts", staleParts},
+	{"slow parts", slowParts},
+	{"crowded parts", crowdedParts},
+	{"stale chains", staleChains},
+	{"refreshed chains", refreshedChains},
+	{"own keys", ownKeys},
 	{"shown tags", shownTags},
 	{"clears", clears},
 	{"clears of chains", clearsOfChains},
@@ -53,6 +58,50 @@ func staleParts(s *scenario, d *dice) {
 	t.live(500 * ms)
 	t.TTL, t.TagsFor = t.TTL.WithStaleIfError(3*time.Second), false
 	s.QueryTime, s.QueryErrorRate, s.WriteRate = 5*ms, 0.3, 0.03
+}
+
+// slowParts has inner queries that take longer than a nested read may wait for others.
+func slowParts(s *scenario, d *dice) {
+	chains(s, d)
+	s.Tables[0].QueryTime, s.Tables[0].TagsFor = 3*time.Second, false
+	s.QueryTime, s.WriteRate, s.TransactionRate, s.AmbushRate = 50*ms, 0.02, 0, 0
+}
+
+// crowdedParts has more slow inner queries than slots.
+func crowdedParts(s *scenario, d *dice) {
+	slowParts(s, d)
+	s.Tables, s.Rows, s.MaxLoads = s.Tables[:2], 8, pick(d, 1, 2)
+	s.Length, s.LeaveRate = 4*time.Second, pick(d, 0, 0.7)
+}
+
+// staleChains has rows that fall back on their last good value, while their parts expire or change.
+func staleChains(s *scenario, d *dice) {
+	chains(s, d)
+	s.Tables[0].live(pick(d, 500*ms, 1500*ms))
+	s.Tables[0].TagsFor = false
+	for i := range s.Tables {
+		s.Tables[i].TTL = s.Tables[i].TTL.WithStaleIfError(pick(d, 500*ms, 5*time.Second))
+	}
+	s.QueryTime, s.QueryErrorRate, s.WriteRate = 5*ms, pick(d, 0.3, 0.6), 0.03
+	s.LocalMaxAge, s.OutageTime = pick(d, 0, 5*time.Second), pick(d, 0, 0, 3*time.Second)
+}
+
+// refreshedChains has parts that become due long before the rows that were built from them.
+func refreshedChains(s *scenario, d *dice) {
+	chains(s, d)
+	s.Tables[0].live(2 * time.Second)
+	for i := range s.Tables {
+		s.Tables[i].TTL = s.Tables[i].TTL.WithRefreshAhead(0.5)
+	}
+	s.QueryErrorRate, s.WriteRate = pick(d, 0, 0.3), 0.03
+}
+
+// ownKeys has batch loaders that read one of their own keys, as for the parent of a folder.
+func ownKeys(s *scenario, d *dice) {
+	chains(s, d)
+	s.Tables, s.Rows, s.MaxBatch, s.BatchLoader = s.Tables[:pick(d, 1, 2)], 3, 500, true
+	s.OwnKeyRate, s.Methods, s.NestedMethods = 1, []string{"GetMany", "LoadMany", "Get"}, []string{"Get", "Load"}
+	s.WriteRate = pick(d, 0.1, 0.3)
 }
 
 // shownTags has writes that invalidate only a tag of TagsFor, during the load that finds it.
