@@ -3,6 +3,8 @@ package aside_test
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -122,5 +124,113 @@ func TestAnEntryOnAnotherBackendEndsWithAllThatItsInnerEntryWasBuiltFrom(t *test
 		time.Sleep(time.Second)
 		is(t, errOf(outer.Peek(t.Context(), "a hit")), aside.ErrMiss)
 		is(t, errOf(outer.Peek(t.Context(), "a miss")), aside.ErrMiss)
+	})
+}
+
+func TestRefreshingABatchThatReadsItsOwnKeysKeepsThemCached(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		var folders *cache
+		folders = newCache(t, s, options{TTL: ttl.Hot().WithJitter(0), BatchLoader: func(ctx context.Context, keys []string) (map[string]string, error) {
+			paths := map[string]string{"root": ""}
+			if slices.Contains(keys, "child") {
+				parent, err := folders.Load(ctx, "root")
+				check(t, err)
+				paths["child"] = parent + "/child"
+			}
+			maps.DeleteFunc(paths, func(key, _ string) bool { return !slices.Contains(keys, key) })
+			return paths, nil
+		}})
+		for range 60 {
+			check(t, errOf(folders.LoadMany(t.Context(), []string{"root", "child"})))
+			time.Sleep(30 * time.Second)
+			check(t, errOf(folders.Peek(t.Context(), "root")))
+			check(t, errOf(folders.Peek(t.Context(), "child")))
+		}
+	})
+}
+
+func TestAnotherCallersBadKeyMakesNoValueStale(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		c := newCache(t, s, options{MaxLoads: 1, TTL: ttl.For(time.Minute).WithStaleIfError(time.Hour), BatchLoader: func(ctx context.Context, keys []string) (map[string]string, error) {
+			if slices.Contains(keys, "bad") {
+				return nil, errDatabase
+			}
+			return db.loadMany(ctx, keys)
+		}})
+		check(t, errOf(c.Load(t.Context(), "good")))
+		db.set("good", "new")
+		time.Sleep(time.Minute)
+		finish := db.stalled(t, c, "in the only slot")
+		together(3, func(i int) {
+			switch i {
+			case 0:
+				is(t, errOf(c.Load(t.Context(), "bad")), errDatabase)
+			case 1:
+				row, err := c.Load(t.Context(), "good")
+				equal(t, fmt.Sprint("the row, with the error ", err), row, "new")
+			default:
+				time.Sleep(time.Millisecond)
+				finish()
+			}
+		})
+	})
+}
+
+func TestAGetManyThatJoinsMakesFewCallsOneAfterAnother(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, b, calls := &database{}, s.Open(), 0
+		rows, orders := cacheOn(t, s, b, options{BatchLoader: db.loadMany}), cacheOn(t, s, b, options{Name: "order"})
+		join := func(ctx context.Context, keys []string) (map[string]string, error) {
+			calls++
+			for _, part := range []string{"a", "b", "c", "d"} {
+				for _, key := range keys {
+					check(t, errOf(rows.Load(ctx, key+part)))
+				}
+			}
+			return rows.LoadMany(ctx, keys)
+		}
+		check(t, errOf(orders.GetMany(t.Context(), []string{"first", "second"}, join)))
+		calls = 0
+		check(t, errOf(orders.GetMany(t.Context(), strings.Fields(numbers(200)), join)))
+		equal(t, "calls of the loader", calls, 4)
+		check(t, errOf(orders.Peek(t.Context(), "199")))
+	})
+}
+
+func TestACycleThroughAnotherCallersRetryEndsWithinSeconds(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		var c *cache
+		c = newCache(t, s, options{Loader: func(ctx context.Context, key string) (string, error) {
+			if key == "outer" {
+				return c.Load(ctx, "inner")
+			}
+			time.Sleep(3 * time.Second)
+			return c.Load(ctx, "outer")
+		}})
+		retried := false
+		retry := func(ctx context.Context, _ string) (string, error) {
+			retried = true
+			return c.Load(ctx, "outer")
+		}
+		began := time.Now()
+		together(3, func(i int) {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+			switch i {
+			case 0:
+				is(t, errOf(c.Load(t.Context(), "outer")), aside.ErrCycle)
+			case 1:
+				hasty, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				is(t, errOf(c.Load(hasty, "inner")), context.DeadlineExceeded)
+			default:
+				time.Sleep(time.Second)
+				is(t, errOf(c.Get(t.Context(), "inner", retry)), aside.ErrCycle)
+			}
+		})
+		equal(t, "the third caller ran its loader", retried, true)
+		if took := time.Since(began); took > 10*time.Second {
+			t.Errorf("the reads took %v, want at most 10s", took)
+		}
 	})
 }

@@ -75,12 +75,16 @@ const (
 
 	// maxGrowth is how fast batches grow again when their loader reads less.
 	maxGrowth = 4
+
+	// maxSerialParts is how many loader calls a GetMany makes to keep its batches small.
+	maxSerialParts = 4
 )
 
 // A batchSize bounds the batches of one loader that reads Caches. Each key of a batch
 // depends on all that the loader has read, so in a large batch any write ends every key.
 type batchSize struct {
-	limit atomic.Int64 // 0 if there is none
+	limit    atomic.Int64 // 0 if there is none
+	storable atomic.Int64 // the size that takes half of maxDependencies
 
 	mu      sync.Mutex
 	perKey  float64              // the dependencies that each key adds to a batch
@@ -104,24 +108,30 @@ func (s *batchSize) learn(keys int, dependencies map[dependencyID]uint64, maxBat
 	if s.perKey*float64(maxBatch-1) <= spareDependencies {
 		s.limit.Store(0)
 	} else {
+		s.storable.Store(int64(maxDependencies / 2 / s.perKey))
 		s.limit.Store(1 + int64(spareDependencies/s.perKey))
 	}
 }
 
-// nextPart splits off the misses of a call that are answered next. For Load, those may
-// be several loads, which run side by side.
-func (b *batching) nextPart(call *Call, misses []*Want) (part, rest []*Want) {
-	config, size := &b.cache.config, len(misses)
+// partSize is how many of a call's misses are answered at a time. For Load, a part may be
+// several loads, which run side by side.
+func (b *batching) partSize(call *Call, misses int) int {
+	config := &b.cache.config
 	switch {
-	case size == 1:
-	case call.mode == Get:
-		size = min(size, b.limit(call))
-	case config.BatchLoader == nil:
-		size = min(size, config.MaxLoads) // each key needs a slot
-	default:
-		size = min(size, config.MaxBatch, b.keysPerLoad()*min(size, config.MaxLoads))
+	case misses == 1:
+		return 1
+	case call.mode == Load && config.BatchLoader == nil:
+		return config.MaxLoads // each key needs a slot
+	case call.mode == Load:
+		return min(config.MaxBatch, b.keysPerLoad()*min(misses, config.MaxLoads))
 	}
-	return misses[:size], misses[size:]
+	size := b.sizeOf(call)
+	if size == nil || size.limit.Load() == 0 {
+		return config.MaxBatch
+	}
+	// The parts of a GetMany run one after another, so its caller must not wait for many.
+	fewParts := (misses + maxSerialParts - 1) / maxSerialParts
+	return min(config.MaxBatch, max(int(size.limit.Load()), min(fewParts, int(size.storable.Load()))))
 }
 
 // keysPerLoad is the most keys that the Cache's own loader is given.
@@ -151,10 +161,13 @@ func (b *batching) gathers(call Call, flights []*flight) bool {
 func (t *flightTable) gather(call Call, flights []*flight, leaseTimeout time.Duration) (begun []*load) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range flights {
+	for i, f := range flights {
 		if t.gathering == nil || !t.gathering.slots.Gathering(&t.gathering.claim) {
 			t.gathering = t.emptyLoadLocked(call, forMiss, leaseTimeout)
 			begun = append(begun, t.gathering)
+		}
+		if i == 0 || flights[i-1].load != t.gathering {
+			t.gathering.calls++
 		}
 		f.load = t.gathering
 		f.load.flights = append(f.load.flights, f)
@@ -168,6 +181,19 @@ func (t *flightTable) gather(call Call, flights []*flight, leaseTimeout time.Dur
 func (l *load) mayHaveBadKey(o *Outcome) bool {
 	ranOutOfTime := o.cancelled || errors.Is(o.Err, context.DeadlineExceeded) || errors.Is(o.Err, context.Canceled)
 	return len(l.flights) > 1 && !ranOutOfTime
+}
+
+// everyoneRetries reports whether o failed in a batch that was gathered from several
+// calls. Its error then says nothing of its own key yet.
+func (o *Outcome) everyoneRetries() bool { return o.failedBatch != nil && o.failedBatch.calls > 1 }
+
+// mustRetry reports whether another caller's key may be the cause of o's error. OwnKeys is
+// from keysInFailedBatchesLocked.
+func (o *Outcome) mustRetry(ownKeys map[*load]int) bool {
+	if o.Err == nil || o.failedBatch == nil {
+		return false
+	}
+	return o.everyoneRetries() || ownKeys[o.failedBatch] < len(o.failedBatch.flights)
 }
 
 // keysInFailedBatchesLocked returns how many of wants each such batch had.

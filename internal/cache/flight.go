@@ -359,7 +359,7 @@ func (w *Want) take(o *Outcome, ownKeys map[*load]int) {
 	case o.marker < w.seen.marker:
 		// A Clear came after the load began. It leaves leases alone, so the proof
 		// cannot show that.
-	case o.Err != nil && o.failedBatch != nil && ownKeys[o.failedBatch] < len(o.failedBatch.flights):
+	case o.mustRetry(ownKeys):
 		// Another caller's key may have failed the batch, so try this caller's keys alone.
 		w.sharing = sharesNothing
 	case w.role != follows && o.Value != nil:

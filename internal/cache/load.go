@@ -54,6 +54,7 @@ type load struct {
 	slots        *admit.Slots  // of its depth
 	claim        admit.Claim
 	flights      []*flight
+	calls        int // whose keys were gathered into it (batch.go)
 
 	// These are set just before the loader is called.
 	began    time.Time

@@ -168,7 +168,7 @@ func (r *Read) checkNestedWait(wants []*Want, waited time.Duration) {
 		case w.answered || f.phase >= decided:
 		case w.role == follows && f.gaveWay.Load():
 			w.letGo = true
-		case w.role != loads:
+		case w.role != loads || f.gaveWay.Load(): // another caller's retry may be what waits
 			waitsForOthers = true
 			f.hang.waiterTimedOut = f.hang.waiterTimedOut || passOnTimeout
 		}
@@ -182,6 +182,17 @@ func (r *Read) checkNestedWait(wants []*Want, waited time.Duration) {
 // A batch loader may read one of its own keys, such as the parent of a folder. The nested
 // read cannot wait for the batch, and cannot lease the key either. So its flight borrows
 // the batch's lease, and fills that if it succeeds.
+
+// skipCarriedValue is for a refresh, whose leases carry the previous values. A nested
+// read must not take one of those: the batch is about to replace it.
+func (r *Read) skipCarriedValue(w *Want) {
+	if !w.seen.state.IsHit() || w.seen.cell.Kind != entry.Lease || w.seen.foreign != nil || r.call.mode == Peek {
+		return
+	}
+	if f := r.call.scope.flightFor(r.cache, w.Query.Name); f != nil && f.lease.cell.Token == w.seen.cell.Token {
+		w.seen.state = entry.Leased
+	}
+}
 
 // borrowLease gives f the lease of an enclosing flight, if its leader saw that in force.
 func (f *flight) borrowLease(c *Cache, enclosing *flight) bool {

@@ -202,10 +202,11 @@ func (r *Read) Run(ctx context.Context) {
 	if r.call.mode == Peek {
 		decline(ctx, misses)
 	} else {
-		for misses = distinct(misses); len(misses) > 0; {
-			var part []*Want
-			part, misses = c.batching.nextPart(&r.call, misses)
-			r.answerMisses(ctx, part)
+		misses = distinct(misses)
+		for rest := misses; len(rest) > 0; {
+			size := min(len(rest), c.batching.partSize(&r.call, len(misses)))
+			r.answerMisses(ctx, rest[:size])
+			rest = rest[size:]
 		}
 		r.refreshDue(ctx)
 	}
@@ -234,6 +235,9 @@ func (r *Read) answerHits(ctx context.Context, wants []*Want) (misses []*Want) {
 
 // answerFromView reports whether what the backend had answers w.
 func (r *Read) answerFromView(w *Want) bool {
+	if r.call.scope != nil {
+		r.skipCarriedValue(w)
+	}
 	stale := w.seen.state == entry.Failing && r.call.mode != Peek
 	if !w.seen.state.IsHit() && !stale {
 		return false

@@ -28,6 +28,9 @@ func (l *lease) previous() *entry.Entry {
 	return &e
 }
 
+// blamesDatabase reports whether o shows that its key cannot be loaded just now.
+func (o *Outcome) blamesDatabase() bool { return o.Err != nil && !o.cancelled && !o.everyoneRetries() }
+
 // restored returns the previous value of an outcome that has failed, or is stale. It
 // puts the next load off, or every read would try again.
 func (l *load) restored(o *Outcome) *entry.Entry {
@@ -41,7 +44,7 @@ func (l *load) restored(o *Outcome) *entry.Entry {
 		if len(e.Dependencies) > 0 {
 			e.LeaseUntil = min(pausedUntil, e.Deadline) // see refreshWithDependencies
 		}
-	case o.Err != nil && !o.cancelled || tooSlow:
+	case o.blamesDatabase() || tooSlow:
 		e.RefreshAt = pausedUntil
 	}
 	return e
@@ -52,7 +55,7 @@ func (l *load) restored(o *Outcome) *entry.Entry {
 func (l *load) fallBack(ctx context.Context, outcomes []Outcome) {
 	c := l.cache
 	mayHaveGrace := c.config.HasTTLFor || c.config.Policy.StaleIfError() > 0
-	failed := outcomes[0].Err != nil && !outcomes[0].cancelled // a load fails as a whole
+	failed := outcomes[0].blamesDatabase() // a load fails as a whole
 	if !failed || !mayHaveGrace || l.call.direct {
 		return
 	}
