@@ -38,7 +38,8 @@ type Scenario struct {
 
 // All returns the scenarios that may run in parallel.
 func All() []Scenario {
-	return slices.Concat(strugglingDatabase(), admission(), outages(), writes(), batches(), nesting(), loaders())
+	return slices.Concat(strugglingDatabase(), admission(), outages(), writes(), batches(), nesting(), loaders(),
+		cycles(), composedLifetimes(), joins(), awkwardLoaders())
 }
 
 func through(via Via, name string, play func(*Run)) []Scenario {
