@@ -12,8 +12,6 @@ import (
 	"time"
 )
 
-type readManyFunc = func(context.Context, []string) (map[string]string, error)
-
 // joins is about batch loaders that read a Cache.
 func joins() (all []Scenario) {
 	for name, withLoader := range map[string]bool{"": false, ", beside a Loader": true} {
