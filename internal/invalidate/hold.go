@@ -46,7 +46,8 @@ func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
 	now, onHold := entry.Now(), cell.Kind == entry.Hold
 	hold := entry.Entry{Kind: entry.Hold, LeaseUntil: e.lapses}
 	if e.target.lag > 0 {
-		hold.Deadline = now + 1 + e.target.lag // now is rounded down
+		roundedUp := entry.At(time.Now().Add(time.Millisecond - time.Nanosecond))
+		hold.Deadline = roundedUp + e.target.lag
 	}
 	if onHold {
 		others, listed := e.otherWriters(cell.Payload, now)
