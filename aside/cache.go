@@ -153,6 +153,9 @@ func (c *Cache[K, V]) KeepWarm(ctx context.Context, key K, load func(context.Con
 // Delete invalidates keys in every process, along with loads that are under way.
 // Call it before the commit inside [Write], or else after the commit. It is sent even
 // if ctx has already ended. If it does not land, the error matches [ErrPending].
+//
+// If any process has a local tier in this namespace, on one Redis primary, Delete waits for
+// each to drop its copies. One that does not answer delays it by at most half a second.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	names, err := c.typed.serverKeys(keys)
 	return cmp.Or(c.core.Invalidations().Delete(ctx, names), err)

@@ -82,7 +82,10 @@ func TestAWriterWithNoLocalTierStillNotifies(t *testing.T) {
 					db.makeLocal(t, reader, key)
 					db.set(key, "new")
 					check(t, invalidate(t.Context(), writer, key))
-					db.awaitRow(t, reader, key)
+					if name == "Cluster" {
+						db.awaitRow(t, reader, key)
+					}
+					db.wantRow(t, reader, key, "new")
 				}
 			}
 		})

@@ -87,9 +87,12 @@ type CacheOptions[K comparable, V any] struct {
 	Observer Observer
 }
 
-// LocalOptions configures the in-process tier of a [Cache]. It relaxes freshness:
-// another process's invalidation arrives within milliseconds on Redis, or the
-// tier is bypassed within 2 s; on memcached it takes up to MaxAge.
+// LocalOptions configures the in-process tier of a [Cache].
+//
+// On one Redis primary (standalone or Sentinel) its hits are never old: an invalidation
+// returns only when no process can serve its copy, which costs writers a few round trips.
+// Elsewhere it relaxes freshness. On a Cluster an invalidation arrives within milliseconds,
+// or the tier is bypassed within 2 s; on memcached it takes up to MaxAge.
 //
 // Make such Caches when the program starts: each new one makes the others on its
 // backend fetch their keys again.

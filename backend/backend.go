@@ -23,6 +23,10 @@ var (
 	ErrClosed   = errors.New("bestby: the backend is closed")
 )
 
+// ErrUnheard means that the server has answered an op with a Topic, but that the context
+// ended before every [PermitListener] was known to have heard. It is no outage.
+var ErrUnheard = errors.New("bestby: other processes may not have dropped their copies yet")
+
 // Backend is a key-value server, or a set of them. Its methods are safe for
 // concurrent use, and return as soon as their context ends.
 //
@@ -84,7 +88,12 @@ type Op struct {
 	Irreplaceable bool
 
 	// Topic, if set, announces Key to the watchers of that topic once the op
-	// is applied. A backend that is no [Watcher] ignores it.
+	// is applied. A backend that is no [Watcher] ignores it. The text before its first
+	// colon is a namespace.
+	//
+	// If the backend gives permits, Apply returns nil or [ErrConflict] for this op only when
+	// every [PermitListener] in that namespace has heard all announcements up to the op, or
+	// has no permit.
 	Topic string
 }
 

@@ -27,3 +27,14 @@ type Listener interface {
 	// every announcement made between that moment and asOf has been delivered.
 	Alive(asOf time.Time)
 }
+
+// PermitListener is a Listener that answers reads from copies only while it has a permit.
+// A [Watcher] that makes writers wait for such listeners (see [Op.Topic]) calls Permit in
+// place of Alive. Any other Watcher treats it as a plain Listener.
+type PermitListener interface {
+	Listener
+
+	// Permit is first called once the subscription is in place. It allows copies from
+	// after that moment to be served until the given time. The zero Time ends the permit.
+	Permit(until time.Time)
+}

@@ -1,5 +1,6 @@
--- Applies any write to one key. It returns 1, 0 if the condition is not met, or
--- an error. There is no #!lua line, which would make even a delete fail on a full server.
+-- Applies any write to one key. It returns 1, 0 if the condition is not met, 2 if only
+-- the announcement was refused, or an error.
+-- There is no #!lua line, which would make even a delete fail on a full server.
 local call, key = redis.pcall, KEYS[1]
 local condition, match, lifetime, value, topic = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local ALWAYS, IF_ABSENT, IF_HEAD = '0', '1', '2'
@@ -44,5 +45,5 @@ end
 -- In this form, the error makes the client dial again, and so find a new primary.
 if failure and string.find(failure, 'READONLY', 1, true) then return {err = 'READONLY the server is a replica'} end
 if failure then return reply end
-if topic ~= '' then call('PUBLISH', topic, key) end
+if topic ~= '' and type(call('PUBLISH', topic, key)) == 'table' then return 2 end
 return 1

@@ -94,6 +94,8 @@ func (c *cluster) life(key string) uint64 {
 	return 0
 }
 
+func (c *cluster) hasOnePrimary() bool { return !c.isSharded }
+
 func (c *cluster) subscribe(ctx context.Context, topics []string) (subscription, error) {
 	if !c.isSharded {
 		return subscribeToPrimary(ctx, topics, func() (*node, error) {
@@ -114,7 +116,7 @@ func (c *cluster) subscribe(ctx context.Context, topics []string) (subscription,
 		return subscription{}, errors.Join(err, pubsub.Close())
 	}
 	_ = pubsub.Subscribe(ctx, topics...) // a failure shows as a missing confirmation
-	return subscription{pubsub: pubsub, check: func() error { return nil }}, nil
+	return subscription{pubsub: pubsub, send: func(context.Context, []redis.Cmder) error { return nil }}, nil
 }
 
 func (c *cluster) Read(ctx context.Context, keys []string, results []backend.Result) {

@@ -23,14 +23,29 @@ const (
 	plainDelete
 )
 
+// A script is Lua code. Its fields are boxed once, and not for each command.
+type script struct{ source, hash any }
+
+func newScript(source string) script {
+	return script{source: source, hash: redis.NewScript(source).Hash()}
+}
+
+// name returns the first two words of a command that runs s.
+func (s script) name(withSource bool) (verb, which any) {
+	if withSource {
+		return "eval", s.source
+	}
+	return "evalsha", s.hash
+}
+
 var (
 	//go:embed apply.lua
 	applySource string
-
-	// These are boxed once, and not for each command.
-	boxedSource any = applySource
-	boxedHash   any = redis.NewScript(applySource).Hash()
+	applyLua    = newScript(applySource)
 )
+
+// unannounced is apply.lua's reply for an op that it has applied, but could not publish.
+const unannounced = int64(2)
 
 func quickestForm(op *backend.Op) form {
 	switch {
@@ -68,10 +83,7 @@ func (f form) args(op *backend.Op, withSource bool) []any {
 		}
 		return args
 	}
-	verb, script := any("evalsha"), boxedHash
-	if withSource {
-		verb, script = "eval", boxedSource
-	}
+	verb, script := applyLua.name(withSource)
 	const deleteKey = -1 // as a lifetime; see apply.lua
 	if op.Delete {
 		return []any{verb, script, 1, key, int(op.If), op.Match, deleteKey, "", &op.Topic}

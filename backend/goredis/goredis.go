@@ -24,15 +24,16 @@ const writeLanes = 8
 // Backend implements [backend.Backend], [backend.Watcher], [backend.Mortal] and [backend.Warm].
 type Backend struct {
 	*mux
-	settings      settings
-	topology      topology
-	warnedOfLives sync.Once
+	settings                                       settings
+	topology                                       topology
+	warnedOfLives, warnedOfRounds, warnedOfPublish sync.Once
 }
 
-// topology knows which server holds a key.
+// topology knows which server has a key.
 type topology interface {
 	route(key string) *coalesce.Shard
 	life(key string) uint64
+	hasOnePrimary() bool
 	subscribe(ctx context.Context, topics []string) (subscription, error)
 }
 

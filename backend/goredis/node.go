@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
 // node is one address that should be a primary. Each batch is one pipeline to it.
@@ -18,14 +19,18 @@ type node struct {
 	client  *redis.Client
 	bounded func() *redis.Client // the client with a short timeout, for all but patient requests
 	lives   lives
+	rounds  rounds
+
+	warnOfPublish func()
 
 	inCluster bool // if it becomes a replica it redirects, so its connections need not be closed
 	readOnly  bool // the application has put its connections in READONLY mode
 
-	refusesMGET  atomic.Bool
-	refusesNXGET atomic.Bool
-	hasScript    atomic.Bool // the server is known to have apply.lua, so its hash is enough
-	scratch      sync.Pool   // of *bytes.Buffer, for replies to MGET
+	refusesMGET     atomic.Bool
+	refusesNXGET    atomic.Bool
+	hasScript       atomic.Bool // the server is known to have apply.lua, so its hash is enough
+	hasPermitScript atomic.Bool // the same for permit.lua
+	scratch         sync.Pool   // of *bytes.Buffer, for replies to MGET
 }
 
 func (b *Backend) newNode(client *redis.Client) *node {
@@ -38,11 +43,20 @@ func (b *Backend) newNode(client *redis.Client) *node {
 		bounded.Options().ContextTimeoutEnabled = true // for lone reads; it does not share the client's options
 		return bounded
 	})
-	n.lives.warn = func(cause error) {
-		b.warnedOfLives.Do(func() {
-			b.settings.logger.Warn("bestby: Redis does not tell of restarts and failovers, so deleted entries can return after one",
-				"server", client.Options().Addr, "cause", cause)
+	warn := func(once *sync.Once, message string, args ...any) {
+		once.Do(func() {
+			b.settings.logger.Warn("bestby: "+message, append([]any{"server", client.Options().Addr}, args...)...)
 		})
+	}
+	n.lives.warn = func(cause error) {
+		warn(&b.warnedOfLives, "Redis does not tell of restarts and failovers, so deleted entries can return after one", "cause", cause)
+	}
+	n.rounds.tasks, n.rounds.waiting = coalesce.Tasks(b.mux), map[string][]*round{}
+	n.rounds.warn = func(cause error) {
+		warn(&b.warnedOfRounds, "local tiers cannot be asked whether they have heard, so each invalidation waits half a second; run bestby doctor", "cause", cause)
+	}
+	n.warnOfPublish = func() {
+		warn(&b.warnedOfPublish, "Redis refuses PUBLISH, so no local tier hears this process's invalidations; grant +publish and the namespace's channels")
 	}
 	return n
 }

@@ -92,8 +92,10 @@ func deliver[In, Out any](ctx context.Context, m *member, t traffic[In, Out], in
 	t.send(ctx, m.node, in, out)
 	var moved, migrating []int
 	for i := range out {
-		switch err := t.errOf(out[i]); {
-		case err == nil, errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrFull):
+		err := t.errOf(out[i])
+		_, answered := errors.AsType[*awaitsRound](err)
+		switch {
+		case err == nil, answered, errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrFull):
 		case isMoved(err):
 			moved = append(moved, i)
 		case hasCode(err, "ASK "), redis.IsTryAgainError(err):

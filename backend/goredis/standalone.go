@@ -31,6 +31,8 @@ func (s *standalone) route(string) *coalesce.Shard { return s.shard }
 
 func (s *standalone) life(string) uint64 { return s.node.lives.last() }
 
+func (*standalone) hasOnePrimary() bool { return true }
+
 func (s *standalone) subscribe(ctx context.Context, topics []string) (subscription, error) {
 	return subscribeToPrimary(ctx, topics, func() (*node, error) { return s.node, nil })
 }

@@ -2,6 +2,7 @@ package goredis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
@@ -38,9 +39,14 @@ func (n *node) newCommand(index int, f form) command {
 // sendCommands makes one round trip and sets errs. It returns a new command for each op
 // that must be sent again.
 func (n *node) sendCommands(ctx context.Context, commands []command, ops []backend.Op, errs []error) (next []command) {
-	cmds := make([]redis.Cmder, len(commands))
+	var starts roundStarts
+	cmds := make([]redis.Cmder, len(commands), len(commands)+1)
 	for i, c := range commands {
 		cmds[i] = redis.NewCmd(ctx, c.form.args(&ops[c.index], c.withSource)...)
+		starts.add(ctx, n, ops[c.index].Topic)
+	}
+	for _, start := range starts { // a round must follow the announcements
+		cmds = append(cmds, start.call.Cmd)
 	}
 	_, tripErr := n.roundTrip(ctx, cmds, false)
 	for i, c := range commands {
@@ -54,6 +60,11 @@ func (n *node) sendCommands(ctx context.Context, commands []command, ops []backe
 		}
 		errs[c.index] = err
 		switch {
+		case c.form == applyScript && cmds[i].(*redis.Cmd).Val() == unannounced:
+			n.warnOfPublish()
+			if start := starts.of(ops[c.index].Topic); start != nil {
+				start.refused = true
+			}
 		case err == nil:
 		case c.form.needsApplyScript(err):
 			next = append(next, n.newCommand(c.index, applyScript))
@@ -67,5 +78,22 @@ func (n *node) sendCommands(ctx context.Context, commands []command, ops []backe
 			errs[c.index] = n.noteFailure(fmt.Errorf("%w (%w)", errReplica, err))
 		}
 	}
+	if tripErr == nil && starts != nil {
+		n.attachRounds(ctx, starts, commands, ops, errs)
+	}
 	return next
+}
+
+// attachRounds makes the callers of ops wait for their rounds. So does an op that found a
+// conflict: the write that came before it may not have been heard yet.
+func (n *node) attachRounds(ctx context.Context, starts roundStarts, commands []command, ops []backend.Op, errs []error) {
+	for _, start := range starts {
+		n.begin(ctx, start)
+	}
+	for _, c := range commands {
+		start, err := starts.of(ops[c.index].Topic), errs[c.index]
+		if start != nil && start.round != nil && (err == nil || errors.Is(err, backend.ErrConflict)) {
+			errs[c.index] = &awaitsRound{result: err, round: start.round}
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,6 +40,8 @@ type markers struct {
 
 	trustedUntil atomic.Int64 // these two go by the fence's clock
 	eagerAt      atomic.Int64
+	neededUntil  atomic.Int64 // when the last local copy ends, by the same clock
+	rereading    atomic.Bool  // a goroutine reads them in the background
 	restoring    atomic.Bool
 	abandoned    atomic.Bool // restoring has ended without landing, since flush last said so
 
@@ -75,6 +78,39 @@ func (m *markers) follow(spaces []entry.Space) {
 // recent reports whether nobody need read the markers yet.
 func (m *markers) recent() bool {
 	return int64(m.fence.Now()) < min(m.eagerAt.Load(), m.trustedUntil.Load())
+}
+
+func (m *markers) trusted(at time.Duration) bool { return int64(at) < m.trustedUntil.Load() }
+
+// keepTrustedFor has the markers read in the background, so that a local hit need not
+// wait for them.
+func (m *markers) keepTrustedFor(d time.Duration) {
+	if m.cache.config.Backend.Timeout() == 0 {
+		return // nobody waits for such a backend
+	}
+	now := m.fence.Now()
+	m.neededUntil.Store(int64(now + min(d, math.MaxInt64-now)))
+	if !m.rereading.Swap(true) {
+		m.cache.tasks.Go(m.reread)
+	}
+}
+
+func (m *markers) reread() {
+	needed := func() bool { return int64(m.fence.Now()) < m.neededUntil.Load() }
+	untilDue := func() time.Duration {
+		return time.Duration(m.trustedUntil.Load()) - markerTrust + markerEager - m.fence.Now()
+	}
+	for ctx := m.cache.tasks.Context(); task.Sleep(ctx, max(untilDue(), keyspace.RetryEvery)); {
+		if !needed() {
+			m.rereading.Store(false)
+			if !needed() || m.rereading.Swap(true) { // a copy may have been put just now
+				return
+			}
+		}
+		if untilDue() <= 0 { // or else a lookup has read them
+			m.read(ctx, &keyspace.Batch{})
+		}
+	}
 }
 
 // due reports whether this caller should read the markers.

@@ -54,7 +54,7 @@ func (c *Cache) Local(ctx context.Context, call *Call, name []byte, o *Outcome) 
 	}
 	now := p.fence.Now()
 	kept := p.tier.Get(name, now)
-	if kept != nil && c.markers.due(now) {
+	if kept != nil && !c.markers.trusted(now) { // rare: they are read in the background
 		share, cancel := withLimit(ctx, c.backendShare(ctx))
 		defer cancel()
 		if !c.markers.read(share, &keyspace.Batch{}) {
@@ -139,6 +139,7 @@ func (p *copies) keep(w *Want, ticket local.Ticket) {
 		value.Payload, from.Bytes = bytes.Clone(o.payload), len(o.payload) // or it would pin its whole batch
 	}
 	p.tier.Put(value, ticket, from)
+	c.markers.keepTrustedFor(c.config.Local.MaxAge)
 }
 
 func (p *copies) lastGood(r *Read, w *Want) *local.Copy {

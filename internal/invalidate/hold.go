@@ -28,6 +28,9 @@ type edit struct {
 	writer uint64
 	lapses entry.Millis  // when this process's part of the hold does; 0 if it has none
 	stored keyspace.Cell // the last hold that this process wrote with a part in it
+
+	// triedUnlessHeld says that it has sent an op which only a hold can refuse.
+	triedUnlessHeld bool
 }
 
 func (h *Hub) editForLocked(s *keyState, now entry.Millis) edit {
@@ -53,7 +56,13 @@ func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
 		others, listed := e.otherWriters(cell.Payload, now)
 		if !listed && e.lapses == 0 && e.target.lag == 0 {
 			e.stored = keyspace.Cell{}
-			return nil, nil // another process's hold keeps the key out of the cache already
+			if e.triedUnlessHeld {
+				return nil, nil // another process's hold keeps the key out of the cache already
+			}
+			// That hold may be newer than the last op, whose wait for local tiers then did
+			// not cover it. An op that is refused by the hold waits too.
+			e.triedUnlessHeld = true
+			return e.deleteUnlessHeld(), nil
 		}
 		hold.Deadline, hold.Payload = max(hold.Deadline, cell.Deadline), others
 		if others != nil {
@@ -73,13 +82,17 @@ func (e *edit) opFor(cell *keyspace.Cell) (*backend.Op, error) {
 	// Readers may come and go meanwhile. Only a hold, or a corrupt entry that may
 	// start like one, has to be replaced exactly.
 	if !onHold && cell.Fault == nil {
-		op.If, op.Match = backend.UnlessPrefix, entry.Hold.Prefix()
+		op.If, op.Match, e.triedUnlessHeld = backend.UnlessPrefix, entry.Hold.Prefix(), true
 	}
 	e.stored = keyspace.Cell{}
 	if e.lapses != 0 {
 		e.stored = keyspace.Written(op, &hold)
 	}
 	return op, nil
+}
+
+func (e *edit) deleteUnlessHeld() *backend.Op {
+	return &backend.Op{Key: e.target.key, Delete: true, If: backend.UnlessPrefix, Match: entry.Hold.Prefix(), Topic: e.target.topic}
 }
 
 // otherWriters also drops dead writers, whose part would otherwise last as long

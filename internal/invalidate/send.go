@@ -1,6 +1,7 @@
 package invalidate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,6 +88,7 @@ func (c *Client) send(ctx context.Context, targets []target, breaker breakerUse)
 func (c *Client) advance(ctx context.Context, requests []request, breaker breakerUse) []request {
 	h, now := c.hub, entry.Now()
 	var edits []edit
+	var senders []request // of those
 	var busy, sent chan struct{}
 
 	h.mu.Lock()
@@ -95,7 +97,7 @@ func (c *Client) advance(ctx context.Context, requests []request, breaker breake
 		case s.ended > r.after:
 			*r.err = s.err
 		case ctx.Err() != nil:
-			*r.err = fmt.Errorf("%w: %w", keyspace.ErrUnavailable, ctx.Err())
+			*r.err = cmp.Or(*r.err, fmt.Errorf("%w: %w", keyspace.ErrUnavailable, ctx.Err()))
 		case breaker == heedBreaker && c.keyspace.SkipsWrites(s.target.key):
 			*r.err = keyspace.ErrUnavailable
 		case s.busy != nil:
@@ -107,7 +109,7 @@ func (c *Client) advance(ctx context.Context, requests []request, breaker breake
 			}
 			s.started++
 			s.busy = sent
-			edits = append(edits, h.editForLocked(s, now))
+			edits, senders = append(edits, h.editForLocked(s, now)), append(senders, r)
 			return false
 		}
 		r.state.senders--
@@ -121,6 +123,11 @@ func (c *Client) advance(ctx context.Context, requests []request, breaker breake
 		errs := c.apply(ctx, edits)
 		h.record(edits, errs, ctx.Err() != nil)
 		close(sent)
+		for i, r := range senders {
+			if errors.Is(errs[i], backend.ErrUnheard) { // that is no outage, though ctx has ended
+				*r.err = errs[i]
+			}
+		}
 	case busy != nil:
 		select {
 		case <-busy:
@@ -182,7 +189,8 @@ func (c *Client) deleteWhereFull(ctx context.Context, edits []edit, errs []error
 		for i := range edits {
 			if e := &edits[i]; isFull(errs[i]) {
 				c.keyspace.Report.Warn("the server is full, so a write deletes its keys but cannot hold them", errs[i])
-				ops[i] = &backend.Op{Key: e.target.key, Delete: true, If: condition, Match: entry.Hold.Prefix(), Topic: e.target.topic}
+				ops[i] = e.deleteUnlessHeld()
+				ops[i].If = condition
 				e.stored = keyspace.Cell{}
 			}
 		}

@@ -83,6 +83,7 @@ func (k *Keyspace) note(ctx context.Context, key string, a access, err error) {
 	case errors.Is(err, backend.ErrFull):
 		k.Report.Warn("the server is full, and refuses writes", err)
 	case errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrTooLarge), errors.Is(err, backend.ErrClosed):
+	case errors.Is(err, backend.ErrUnheard):
 	case ctx.Err() == nil:
 		k.trip(k.Backend.Shard(key), key, a, err)
 	case !k.neverWaits():

@@ -171,7 +171,7 @@ func (k *Keyspace) Apply(ctx context.Context, ops ...backend.Op) []error {
 	errs := k.Backend.Apply(k.contextFor(ctx), ops)
 	for i, err := range errs {
 		k.note(ctx, ops[i].Key, writing, err)
-		if err != nil && !errors.Is(err, backend.ErrConflict) {
+		if err != nil && !errors.Is(err, backend.ErrConflict) && !errors.Is(err, backend.ErrUnheard) {
 			errs[i] = k.failure(err)
 		}
 	}

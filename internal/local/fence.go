@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// trust is how long copies are served after the last moment for which the
-	// subscription has vouched.
+	// trust is how long copies are served after the last moment for which a subscription
+	// without permits has vouched.
 	trust = 1500 * time.Millisecond
 
 	minRetry, maxRetry = 50 * time.Millisecond, time.Second
@@ -79,11 +79,14 @@ type subscription struct {
 func (s *subscription) Announced(key string) { s.fence.Forget(key) }
 
 // Alive implements [backend.Listener].
-func (s *subscription) Alive(asOf time.Time) {
-	if s.began.Load() == 0 {
+func (s *subscription) Alive(asOf time.Time) { s.Permit(asOf.Add(trust)) }
+
+// Permit implements [backend.PermitListener].
+func (s *subscription) Permit(until time.Time) {
+	if s.began.Load() == 0 && !until.IsZero() {
 		s.began.Store(s.fence.clock.Add(1))
 	}
-	s.liveUntil.Store(int64(asOf.Sub(s.fence.origin) + trust))
+	s.liveUntil.Store(int64(until.Sub(s.fence.origin)))
 }
 
 // vouchesFor reports whether every invalidation since clock has been heard, until
@@ -108,7 +111,7 @@ func (f *Fence) subscribe(w backend.Watcher, topics []string, lost func(error)) 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.topics, topics))))
-	if len(all) == len(f.topics) {
+	if len(all) == len(f.topics) || len(f.tiers) == 0 {
 		return
 	}
 	if f.hangUp != nil {
@@ -124,9 +127,14 @@ func (f *Fence) remove(t *Tier) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.tiers = slices.DeleteFunc(f.tiers, func(other *Tier) bool { return other == t })
+	if len(f.tiers) == 0 && f.hangUp != nil { // or writers would go on waiting for this process
+		f.hangUp()
+		f.topics, f.hangUp = nil, nil
+	}
 }
 
 func (f *Fence) watch(ctx context.Context, w backend.Watcher, topics []string, lost func(error)) {
+	reported := false // that there is no subscription
 	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
 		s := &subscription{fence: f}
 		if !f.makeCurrent(ctx, s) {
@@ -137,9 +145,12 @@ func (f *Fence) watch(ctx context.Context, w backend.Watcher, topics []string, l
 		if ctx.Err() != nil {
 			return
 		}
-		lost(err)
 		if s.began.Load() != 0 {
-			pause = minRetry
+			pause, reported = minRetry, false
+		}
+		if !reported {
+			lost(err)
+			reported = true
 		}
 		task.Sleep(ctx, pause)
 	}

@@ -39,7 +39,7 @@ func examineRedis(ctx context.Context, s *server, space entry.Space) (checkups [
 			u.warn("clock", "TIME is forbidden", "run doctor as a user with +time")
 		}
 		u.checkWrites(ctx, n, space)
-		u.checkPermissions(ctx, n, space)
+		u.checkPermissions(ctx, n, space, clustered)
 		checkups = append(checkups, u)
 	}
 	return checkups, nil
@@ -153,7 +153,7 @@ func (u *checkup) checkSnapshots(config map[string]string) {
 }
 
 // checkPermissions tries each command in a form that changes nothing.
-func (u *checkup) checkPermissions(ctx context.Context, n node, space entry.Space) {
+func (u *checkup) checkPermissions(ctx context.Context, n node, space entry.Space, clustered bool) {
 	key := space.Probe(0)
 	namespace, _, _ := strings.Cut(key, ":")
 	var missing []string
@@ -181,6 +181,18 @@ func (u *checkup) checkPermissions(ctx context.Context, n node, space entry.Spac
 		detail = "missing: " + strings.Join(missing, " ")
 	}
 	u.failIf(missing != nil, "permissions", detail, "ACL SETUSER <user> "+strings.Join(missing, " "))
+
+	missing = nil
+	for _, command := range [][]any{
+		{"hget", key, "f"}, {"hgetall", key}, {"hdel", key, "f"}, {"time"},
+		{"hset", key, "f", "v", "no value"}, {"hincrby", key, "f", "no number"}, // these fail, but only after the ACL's check
+	} {
+		note(command[0], n.Do(ctx, command...).Err())
+	}
+	if missing != nil && !clustered {
+		u.warn("local tier", "if any process uses Local in this namespace, every process needs: "+strings.Join(missing, " "),
+			"ACL SETUSER <user> "+strings.Join(missing, " "))
+	}
 }
 
 // missingGrant returns the ACL rule that would cure a command's error, or "" if none would.
