@@ -176,7 +176,7 @@ func (n *node) poll(key string) {
 		}
 		for _, r := range waiting {
 			// If its hash has gone, so have the permits that were in it.
-			if err == nil && (lowest.hash != r.id.hash || lowest.number >= r.id.number) {
+			if err == nil && (lowest == roundID{} || lowest.hash != r.id.hash || lowest.number >= r.id.number) {
 				close(r.heard)
 			}
 		}
