@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/xml"
 	"regexp"
 	"testing"
@@ -28,6 +29,15 @@ func TestTheContendersAnswerRightly(t *testing.T) {
 					get := c.open(a)
 					first, err := get(t.Context(), 7)
 					verify(7, a.lines, &first, err)
+					if c.name == clientSideName {
+						// It remembers the miss until it hears of its own SET.
+						testserver.Eventually(t, "a read without a load", func() bool {
+							time.Sleep(20 * time.Millisecond)
+							loads := a.queries.Load()
+							must(get(t.Context(), 7))
+							return a.queries.Load() == loads
+						})
+					}
 					loads := a.queries.Load()
 					if second, _ := get(t.Context(), 7); err != nil || first.ID != 7 || second.ID != 7 || a.queries.Load() != loads {
 						t.Errorf("%s: %s: %v, %v, %v", r.name, c.name, first, second, err)
@@ -50,5 +60,35 @@ func TestEveryWideOperationRunsAndTheChartIsWellFormed(t *testing.T) {
 	}
 	if err := xml.Unmarshal(drawChart([]result{{"a < b", "c", 0.1, 1, 100}}), new(struct{})); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestPagesCountOldRows(t *testing.T) {
+	addrs, pages := []string{testserver.Redis8.Start(t).Addr}, pagesOf(readTrace(""), 2*pagesPerWrite)
+	run := func(c pageContender) (result pageResult) {
+		within(func(owner *scope) { result = c.run(owner, addrs, msgpackCodec{}, pages) })
+		return result
+	}
+	for _, c := range pageContenders() {
+		if got := run(c); got.page <= 0 || got.delete <= 0 || c.kind == ourLocal && got.oldRows != 0 {
+			t.Errorf("%s: got %+v, want both times, and no old row from Local", c.name, got)
+		}
+	}
+	forgetful := pageContender{open: func(a *arena) instance {
+		return instance{plainRedis().open(a), func(context.Context, int64) error { return nil }}
+	}}
+	if got := run(forgetful).oldRows; got < 2 {
+		t.Errorf("two writes that delete nothing gave %d old rows, want at least 2", got)
+	}
+}
+
+func TestEveryKindOfWriterRuns(t *testing.T) {
+	testserver.Redis8.Start(t) // skips the test if there is no such server
+	for _, w := range []writerCase{{}, {listeners: 1, caches: 2}, {caches: 1, writeKeys: 10}, {caches: 1, interval: time.Millisecond}} {
+		within(func(owner *scope) {
+			if got := w.run(owner, time.Millisecond); got.median <= 0 || got.roundTrip <= 0 || got.failed != 0 {
+				t.Errorf("%+v: got %+v, want times and no failure", w, got)
+			}
+		})
 	}
 }

@@ -28,7 +28,9 @@ func compare(s settings) (results []result) {
 			peerCodecs[lines] = fasterCodec(lines)
 		}
 	}
-	fmt.Println("| Work | bestby | Best rival | Ratio (range) | Target |\n|---|---|---|---|---|")
+	if len(chosen) > 0 {
+		fmt.Println("| Work | bestby | Best rival | Ratio (range) | Target |\n|---|---|---|---|---|")
+	}
 	for _, r := range chosen {
 		r.ours = matching(r.ours, s.ours)
 		if len(r.ours) == 0 {
@@ -44,6 +46,15 @@ func compare(s settings) (results []result) {
 	if s.only.MatchString("Footprint") {
 		within(func(owner *scope) { footprint(owner, s) })
 	}
+	if s.only.MatchString("Pages") {
+		comparePages(s, trace)
+	}
+	if s.only.MatchString("Deletes") {
+		timeWriters(s.turn, deleteCases())
+	}
+	if s.only.MatchString("Listeners") {
+		timeWriters(s.turn, listenerCases())
+	}
 	return results
 }
 
@@ -58,6 +69,13 @@ func startServer(owner *scope, kind string) []string {
 		return testserver.Redis8.StartCluster(owner, false).Addrs()
 	}
 	return []string{testserver.Redis8.Start(owner).Addr}
+}
+
+// delayed returns an address of the server at which each round trip takes longer.
+func delayed(owner *scope, addr string, by time.Duration) []string {
+	relay := testserver.NewRelay(owner, addr)
+	relay.Delay(by)
+	return []string{relay.Addr}
 }
 
 func matching(all []contender, pattern *regexp.Regexp) []contender {
@@ -79,9 +97,7 @@ func (r row) database() database {
 func (r row) run(owner *scope, s settings, peerCodec aside.Codec[product], trace []int64) map[string][]sample {
 	addrs := startServer(owner, r.server)
 	if r.network > 0 {
-		relay := testserver.NewRelay(owner, addrs[0])
-		relay.Delay(r.network)
-		addrs = []string{relay.Addr}
+		addrs = delayed(owner, addrs[0], r.network)
 	}
 	contenders := slices.Clone(r.ours)
 	for _, g := range r.groups {

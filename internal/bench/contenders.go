@@ -46,8 +46,19 @@ func (a *arena) key(id int64) string { return a.name + ":" + strconv.FormatInt(i
 
 // redis returns a client with a connection for each caller, as suits the peers.
 func (a *arena) redis() redis.UniversalClient {
-	return backends.Owned(redis.NewUniversalClient(&redis.UniversalOptions{Addrs: a.addrs, PoolSize: max(20, a.callers)}), nil)(a)
+	return backends.Owned(redis.NewUniversalClient(&redis.UniversalOptions{Addrs: a.addrs, PoolSize: a.poolSize()}), nil)(a)
 }
+
+// cachingRedis returns such a client with its client-side cache on. With refresh, it
+// reads a key again as soon as it hears that the key has changed.
+func (a *arena) cachingRedis(size int, refresh bool) redis.UniversalClient {
+	return backends.Owned(redis.NewClient(&redis.Options{
+		Addr: a.addrs[0], PoolSize: a.poolSize(),
+		ClientSideCacheConfig: &redis.ClientSideCacheConfig{MaxEntries: size}, ClientSideCacheRefreshOnInvalidate: refresh,
+	}), nil)(a)
+}
+
+func (a *arena) poolSize() int { return max(20, a.callers) }
 
 // backend has every setting at its default.
 func (a *arena) backend() backend.Backend {
@@ -96,11 +107,17 @@ func goRedisCache() contender {
 // rueidisAside makes every hit a local one unless its client-side cache is off.
 func rueidisAside(flushDelay time.Duration, local bool) contender {
 	return contender{"rueidisaside" + map[bool]string{true: " 20 µs"}[flushDelay > 0], func(a *arena) getter {
-		c := must(rueidisaside.NewClient(rueidisaside.ClientOption{
-			ClientOption: rueidis.ClientOption{InitAddress: a.addrs, MaxFlushDelay: flushDelay, DisableCache: !local},
-		}))
-		a.Cleanup(c.Close)
-		return func(ctx context.Context, id int64) (product, error) {
+		return openRueidisAside(a, flushDelay, local).get
+	}}
+}
+
+func openRueidisAside(a *arena, flushDelay time.Duration, local bool) instance {
+	c := must(rueidisaside.NewClient(rueidisaside.ClientOption{
+		ClientOption: rueidis.ClientOption{InitAddress: a.addrs, MaxFlushDelay: flushDelay, DisableCache: !local},
+	}))
+	a.Cleanup(c.Close)
+	return instance{
+		get: func(ctx context.Context, id int64) (product, error) {
 			text, err := c.Get(ctx, lifetime, a.key(id), func(ctx context.Context, _ string) (string, error) {
 				data, err := a.codec.Marshal(must(a.load(ctx, id)))
 				return rueidis.BinaryString(data), err
@@ -109,8 +126,9 @@ func rueidisAside(flushDelay time.Duration, local bool) contender {
 				return product{}, err
 			}
 			return a.codec.Unmarshal([]byte(text))
-		}
-	}}
+		},
+		delete: func(ctx context.Context, id int64) error { return c.Del(ctx, a.key(id)) },
+	}
 }
 
 func goZero() contender {
@@ -176,6 +194,15 @@ func overRedis(a *arena, client redis.StringCmdable, get func(context.Context, s
 func plainRedis() contender {
 	return contender{"go-redis", func(a *arena) getter {
 		client := a.redis()
+		return overRedis(a, client, client.Get)
+	}}
+}
+
+const clientSideName = "go-redis client-side cache"
+
+func clientSideRedis(size int) contender {
+	return contender{clientSideName, func(a *arena) getter {
+		client := a.cachingRedis(size, false)
 		return overRedis(a, client, client.Get)
 	}}
 }

@@ -31,8 +31,8 @@ func main() {
 	var s settings
 	flag.IntVar(&s.rounds, "rounds", 3, "how many turns each contender gets")
 	flag.DurationVar(&s.turn, "turn", 200*time.Millisecond, "the length of a turn")
-	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start; the default is made up")
-	only := flag.String("only", "", "run the rows that match this `regexp`")
+	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start and the pages; the default is made up")
+	only := flag.String("only", "", "run the rows, and the tables Pages, Deletes and Listeners, that match this `regexp`")
 	who := flag.String("who", "", "run the rivals, or with -wide the backends, that match this `regexp`")
 	ours := flag.String("ours", "", "time the methods of bestby that match this `regexp`")
 	wide := flag.Bool("wide", false, "time every operation of bestby, in place of the comparison")

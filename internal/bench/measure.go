@@ -20,14 +20,12 @@ type caller struct {
 
 // timed is for the rows about latency. The others are spared the clock.
 func (c *caller) timed(op func(*caller)) {
-	start := time.Now()
-	op(c)
-	c.latencies = append(c.latencies, time.Since(start))
+	c.latencies = append(c.latencies, timeOf(func() { op(c) }))
 }
 
 type sample struct {
 	rate, allocations float64
-	p99               time.Duration
+	median, p99       time.Duration
 	queries           int64
 }
 
@@ -58,10 +56,43 @@ func measure(callers int, turn time.Duration, op func(*caller)) sample {
 	s := sample{rate: float64(calls.Load()) / time.Since(start).Seconds()}
 	runtime.ReadMemStats(&after)
 	s.allocations = float64(after.Mallocs-before.Mallocs) / float64(calls.Load())
-	if sorted := slices.Sorted(slices.Values(slices.Concat(latencies...))); len(sorted) > 0 {
-		s.p99 = sorted[len(sorted)*99/100]
-	}
+	s.median, s.p99 = percentiles(slices.Concat(latencies...))
 	return s
+}
+
+// pace starts n calls of op, one each interval, whether or not the earlier ones have returned.
+func pace(n int, interval time.Duration, op func(ctx context.Context, i int)) sample {
+	var all sync.WaitGroup
+	latencies := make([]time.Duration, n)
+	runtime.GC()
+	start := time.Now()
+	for i := range n {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * interval)))
+		all.Go(func() {
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			latencies[i] = timeOf(func() { op(ctx, i) })
+		})
+	}
+	all.Wait()
+	s := sample{rate: float64(n) / time.Since(start).Seconds()}
+	s.median, s.p99 = percentiles(latencies)
+	return s
+}
+
+func timeOf(f func()) time.Duration {
+	start := time.Now()
+	f()
+	return time.Since(start)
+}
+
+// percentiles sorts latencies.
+func percentiles(latencies []time.Duration) (median, p99 time.Duration) {
+	if len(latencies) == 0 {
+		return 0, 0
+	}
+	slices.Sort(latencies)
+	return latencies[len(latencies)/2], latencies[len(latencies)*99/100]
 }
 
 // spread returns the least, the median and the greatest of f over n rounds.

@@ -10,7 +10,14 @@ import (
 
 // bestby's contenders are named after the method that they time.
 
-type productOptions = aside.CacheOptions[int64, product]
+type (
+	productOptions = aside.CacheOptions[int64, product]
+	productCache   = aside.Cache[int64, product]
+)
+
+func loadingCache(a *arena, localSize int) *productCache {
+	return newCache(a, productOptions{Loader: a.load, Local: aside.LocalOptions{Size: localSize}})
+}
 
 func bestbyGet(localSize int) contender {
 	return contender{"Get", func(a *arena) getter {
@@ -21,7 +28,7 @@ func bestbyGet(localSize int) contender {
 
 func bestbyLoad(localSize int) contender {
 	return contender{"Load", func(a *arena) getter {
-		return newCache(a, productOptions{Loader: a.load, Local: aside.LocalOptions{Size: localSize}}).Load
+		return loadingCache(a, localSize).Load
 	}}
 }
 

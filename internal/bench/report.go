@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // A result is how many times better bestby was than the best rival of a group.
@@ -80,3 +81,5 @@ func missedIf(missed bool) string {
 	}
 	return ""
 }
+
+func milliseconds(d time.Duration) string { return fmt.Sprintf("%.2f ms", 1000*d.Seconds()) }

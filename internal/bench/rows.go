@@ -74,7 +74,7 @@ func hitRows() []row {
 		return r
 	}
 	local := func(callers int) row {
-		r := newRow("Local hits", "redis", hits, callers, against(10, rueidisAside(0, true)), against(1.2, sturdy()))
+		r := newRow("Local hits", "redis", hits, callers, against(10, rueidisAside(0, true), clientSideRedis(2*keyCount)), against(1.2, sturdy()))
 		return r.by(bestbyGet(2*keyCount), bestbyLoad(2*keyCount))
 	}
 	return []row{
