@@ -151,5 +151,7 @@ func TestTheLocalTierKeepsItsBoundAfterASentinelFailover(t *testing.T) {
 	within(t, "the copy from before is dropped", timed(func() { awaitRow(t, reader, 0, 1) }), 2*time.Second)
 	awaitLocal(1)
 	must(0, writer.Delete(t.Context(), 0))
-	within(t, "a later copy is dropped", timed(func() { awaitRow(t, reader, 0, 2) }), 2*time.Second)
+	if got := must(reader.Get(t.Context(), 0, row(2))); got != 2 {
+		t.Errorf("read row %d after its Delete on the new primary had returned", got)
+	}
 }

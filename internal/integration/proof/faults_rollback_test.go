@@ -22,6 +22,7 @@ func (h *harness) rollbackFaults() map[string]func() {
 func (h *harness) rollBack(kept int64, grace time.Duration, lose func()) {
 	from := now()
 	lose()
+	h.lapses = append(h.lapses, [2]int64{from, now()})
 	until := now() + int64(grace)
 	h.doubts = append(h.doubts, doubt{kept: kept, from: from, until: until})
 	h.losses = append(h.losses, [2]int64{from, until})

@@ -20,7 +20,8 @@ import (
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
-// harness runs four processes on one database. The last has a local tier.
+// harness runs four processes on one database. The last has a local tier, and on one
+// Redis primary so has the one before it.
 type harness struct {
 	topology
 	history
@@ -37,7 +38,7 @@ type harness struct {
 func newHarness(t *testing.T, top topology, pattern traffic) *harness {
 	h := &harness{topology: top, t: t, random: rand.New(rand.NewPCG(*seed, 0))}
 	pattern.Database = filepath.Join(t.TempDir(), "rows.db")
-	h.localLag, h.pattern = map[int32]time.Duration{}, pattern
+	h.localLag, h.permits, h.pattern = map[int32]time.Duration{}, top.hasOnePrimary(), pattern
 	db := openRows(h.pattern.Database)
 	t.Cleanup(func() { _ = db.Close() })
 	must(db.Exec("CREATE TABLE rows (key INTEGER PRIMARY KEY, version INTEGER)"))
@@ -58,12 +59,34 @@ func newHarness(t *testing.T, top topology, pattern traffic) *harness {
 
 func (h *harness) startWorker(i int) {
 	w := h.pattern
-	w.Process, w.Seed, w.Local = int32(len(h.files)+1), h.random.Uint64(), i == len(h.workers)-1 && w.Flaw == ""
+	w.Process, w.Seed, w.Local = int32(len(h.files)+1), h.random.Uint64(), i >= len(h.workers)-h.localWorkers()
 	w.History = fmt.Sprint(w.Database, ".history-", w.Process)
 	if h.files = append(h.files, w.History); w.Local {
-		h.localLag[w.Process] = map[bool]time.Duration{true: maxAge, false: 2 * time.Second}[h.Memcached]
+		h.localLag[w.Process] = h.localBound()
 	}
 	h.workers[i].child = spawn(h.t, role{Target: h.workers[i].at, Traffic: &w})
+}
+
+// localWorkers returns how many of the workers have a local tier. They are the last.
+func (h *harness) localWorkers() int {
+	switch {
+	case h.pattern.Flaw != "" && h.pattern.Flaw != "no permits":
+		return 0
+	case h.hasOnePrimary():
+		return 2
+	}
+	return 1
+}
+
+// localBound returns how long a copy may outlast its invalidation, where it may at all.
+func (h *harness) localBound() time.Duration {
+	switch {
+	case h.hasOnePrimary():
+		return permitBound
+	case h.Memcached:
+		return maxAge
+	}
+	return 2 * time.Second
 }
 
 func (h *harness) linger() {
@@ -74,26 +97,18 @@ func (h *harness) anyPrimary() *testserver.Server {
 	return h.primaries()[h.random.IntN(len(h.primaries()))]
 }
 
-// faults returns what can be done to this topology.
-func (h *harness) faults() map[string]func() {
-	worker := func() int { return h.random.IntN(len(h.workers)) }
+// workerFaults returns what can be done to the worker that is picked, until linger returns.
+func (h *harness) workerFaults(worker func() int, linger func()) map[string]func() {
 	onLinks := func(fault func(*testserver.Relay)) func() {
 		return func() {
 			for _, relay := range h.workers[worker()].relays {
 				fault(relay)
 				defer relay.Heal()
 			}
-			h.linger()
+			linger()
 		}
 	}
-	losingData := func(fault func(*testserver.Server)) func() {
-		return func() {
-			began := now()
-			fault(h.anyPrimary())
-			h.losses = append(h.losses, [2]int64{began, now()})
-		}
-	}
-	faults := map[string]func(){
+	return map[string]func(){
 		"delayed replies": onLinks(func(r *testserver.Relay) { r.Delay(time.Duration(h.random.IntN(400)) * time.Millisecond) }),
 		"lost reply":      onLinks(func(r *testserver.Relay) { r.LoseReply(entry.Magic) }),
 		"silent link":     onLinks((*testserver.Relay).Hang),
@@ -109,13 +124,26 @@ func (h *harness) faults() map[string]func() {
 		"SIGSTOP": func() {
 			process := h.workers[worker()].Process
 			must(0, process.Signal(syscall.SIGSTOP))
-			h.linger()
+			linger()
 			must(0, process.Signal(syscall.SIGCONT))
 		},
-		"flush":    losingData(h.flush),
-		"eviction": losingData(h.evict),
 	}
+}
+
+// faults returns what can be done to this topology.
+func (h *harness) faults() map[string]func() {
+	losingData := func(fault func(*testserver.Server)) func() {
+		return func() {
+			began := now()
+			fault(h.anyPrimary())
+			span := [2]int64{began, now()}
+			h.losses, h.lapses = append(h.losses, span), append(h.lapses, span)
+		}
+	}
+	faults := h.workerFaults(func() int { return h.random.IntN(len(h.workers)) }, h.linger)
+	faults["flush"], faults["eviction"] = losingData(h.flush), losingData(h.evict)
 	maps.Copy(faults, h.rollbackFaults())
+	maps.Copy(faults, h.permitFaults())
 	if len(h.servers) == len(h.primaries()) { // else a replica would take over
 		faults["restart"] = losingData(func(s *testserver.Server) {
 			s.Stop()
@@ -228,10 +256,13 @@ func (h *harness) wantFreshThrough(faults map[string]func()) {
 		}
 	}
 	v := h.judge()
-	t.Logf("seed %d: %d reads, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d around a restart or failover, %d others",
-		*seed, v.reads, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
+	t.Logf("seed %d: %d reads, %d local hits, %d writes, %d faults; old rows within a stated limit: %d from the local tier, %d around a restart or failover, %d others",
+		*seed, v.reads, v.localHits, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
 	if v.broken > 0 || v.reads == 0 || v.writes == 0 {
 		t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
+	}
+	if h.permits && v.localHits == 0 {
+		t.Error("no local tier ever answered")
 	}
 	if h.pattern.Outbox && v.drained == 0 {
 		t.Error("no pass of the outbox was complete")
@@ -243,7 +274,7 @@ func (h *harness) wantFreshThrough(faults map[string]func()) {
 
 func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
 	alone(t)
-	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives", "no dependencies", "no stamps", "no markers", "idle outbox"} {
+	for _, flaw := range []string{"plain", "no leases", "no holds", "no lives", "no dependencies", "no stamps", "no markers", "no permits", "idle outbox"} {
 		t.Run(flaw, func(t *testing.T) {
 			h := newHarness(t, start(t, "redis"), traffic{Flaw: flaw, Clears: flaw == "no markers", Outbox: flaw == "idle outbox"})
 			var v verdict
@@ -251,6 +282,8 @@ func TestTheCheckerFindsStaleReadsWhenAGuardIsMissing(t *testing.T) {
 				switch flaw {
 				case "no lives":
 					h.restartFromSnapshot()
+				case "no permits":
+					h.faults()["local tier: delayed replies"]()
 				case "idle outbox":
 					h.faults()["cut link"]()
 				}

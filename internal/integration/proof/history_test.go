@@ -27,6 +27,7 @@ const (
 	returned      // Delete or Write has returned
 	delivered     // and nothing is owed
 	drained       // a pass of the outbox that began after the commit is complete
+	hitLocally    // Version is the number of local hits since the last such event
 )
 
 // All processes are on one machine, and so share a clock.
@@ -67,8 +68,20 @@ func (r *recorder) add(flush bool, events ...event) {
 type history struct {
 	files    []string
 	localLag map[int32]time.Duration // for the processes with a local tier
-	losses   [][2]int64              // when a server may have dropped holds
+	permits  bool                    // those may lag only around a lapse
+	lapses   [][2]int64              // when a server lost data, or another took its place
+	losses   [][2]int64              // when a server may have dropped or refused holds
 	doubts   []doubt
+}
+
+// lagOf returns how far a read may be behind because its process has a local tier.
+func (h *history) lagOf(read event) int64 {
+	if h.permits && !slices.ContainsFunc(h.lapses, func(lapse [2]int64) bool {
+		return lapse[0] <= read.At && read.Began <= lapse[1]+int64(permitBound)
+	}) {
+		return 0
+	}
+	return int64(h.localLag[read.Process])
 }
 
 // A doubt is the limit of Fresh around a restart or failover: a read between from and
@@ -134,6 +147,7 @@ func (f floors) at(process, key int32, when int64) int32 {
 
 type verdict struct {
 	reads, writes int
+	localHits     int // with those of reads inside loaders
 	drained       int // versions that a pass of the outbox promised
 	broken        int // reads that a promise forbids
 	localLimit    int // old rows from a local tier, within its bound
@@ -168,6 +182,8 @@ func (h *history) judge() (v verdict) {
 		case drained:
 			v.drained++
 			promised.add(0, e) // Durable
+		case hitLocally:
+			v.localHits += int(e.Version)
 		}
 	}
 	promised.sort()
@@ -188,7 +204,7 @@ func (h *history) judge() (v verdict) {
 			at, known := firstIntent[[2]int32{e.Key, floor}]
 			return !known || at > e.At
 		}
-		lag := int64(h.localLag[e.Process])
+		lag := h.lagOf(e)
 		floorAt := func(when int64) int32 {
 			return max(promised.at(e.Process, e.Key, when), promised.at(0, e.Key, min(when, e.Began-lag)))
 		}

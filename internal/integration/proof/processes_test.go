@@ -39,6 +39,12 @@ func obey(at target) {
 	cache, store := must(aside.NewCache(b, o)), codes(b)
 	o.Local = aside.LocalOptions{Size: 100, MaxAge: time.Hour}
 	local := sync.OnceValue(func() *aside.Cache[int, int] { return must(aside.NewCache(b, o)) })
+	keepCopy := func(key, value int) {
+		for before := local().Stats().LocalHits; local().Stats().LocalHits == before; time.Sleep(100 * time.Microsecond) {
+			must(local().Get(ctx, key, row(value)))
+		}
+		fmt.Println("local")
+	}
 
 	fmt.Println("ready")
 	for commands := bufio.NewScanner(os.Stdin); commands.Scan(); {
@@ -72,11 +78,12 @@ func obey(at target) {
 				commands.Scan()
 				return nil
 			})
+		case "copy":
+			keepCopy(key, n)
+		case "read": // with a loader that gives n
+			fmt.Println(must(local().Get(ctx, key, row(n))))
 		case "follow": // from the row n in its local tier to the next
-			for before := local().Stats().LocalHits; local().Stats().LocalHits == before; time.Sleep(100 * time.Microsecond) {
-				must(local().Get(ctx, key, row(n)))
-			}
-			fmt.Println("local")
+			keepCopy(key, n)
 			for must(local().Get(ctx, key, row(n+1))) == n {
 				time.Sleep(100 * time.Microsecond)
 			}
@@ -174,8 +181,45 @@ func TestAWriterKilledAfterItsCommitLeavesNoOldRow(t *testing.T) {
 	})
 }
 
-func TestHowSoonAnotherProcessDropsItsLocalCopy(t *testing.T) {
-	each(t, []string{"redis", "cluster"}, func(t *testing.T, top topology) {
+func TestHowLongADeleteWaitsForAnotherProcessToDropItsLocalCopy(t *testing.T) {
+	each(t, []string{"redis", "sentinel"}, func(t *testing.T, top topology) {
+		relayed, relays := top.relayed(t, top.servers)
+		writer, key := newCache(t, top.patient(), rowOptions()), 0
+		wait := func(reader *child, before, after func()) time.Duration {
+			key++
+			reader.tell("copy", key, 0)
+			reader.hear()
+			before()
+			took := timed(func() { must(0, writer.Delete(t.Context(), key)) })
+			reader.tell("read", key, 1)
+			after()
+			if got := reader.hear()[0]; got != "1" {
+				t.Errorf("key %d gave row %s after its Delete had returned", key, got)
+			}
+			return took
+		}
+		nothing, reader := func() {}, spawn(t, role{Target: top.target})
+		waits := make([]time.Duration, sized(10, 1000))
+		for i := range waits {
+			waits[i] = wait(reader, nothing, nothing)
+		}
+		slices.Sort(waits)
+		within(t, "at p99", waits[len(waits)*99/100], 10*time.Millisecond)
+
+		const bound = permitBound + 50*time.Millisecond // for its round trips and timers
+		within(t, "for a paused process", wait(reader, func() { pause(reader.Process.Pid) }, func() {
+			must(0, reader.Process.Signal(syscall.SIGCONT))
+		}), bound)
+		within(t, "for one on a silent link", wait(spawn(t, role{Target: relayed}), func() {
+			for _, relay := range relays {
+				relay.Hang()
+			}
+		}, nothing), bound)
+	})
+}
+
+func TestHowSoonAnotherProcessDropsItsLocalCopyOnACluster(t *testing.T) {
+	each(t, []string{"cluster"}, func(t *testing.T, top topology) {
 		relayed, relays := top.relayed(t, top.servers)
 		writer, key := newCache(t, top.patient(), rowOptions()), 0
 		lag := func(reader *child, before, after func()) time.Duration {
@@ -194,13 +238,9 @@ func TestHowSoonAnotherProcessDropsItsLocalCopy(t *testing.T) {
 			lags[i] = lag(reader, nothing, nothing)
 		}
 		slices.Sort(lags)
-		bound := 10 * time.Millisecond
-		if top.cluster != nil {
-			// The message may cross between nodes, which in Redis 7 now and then takes
-			// tens of milliseconds. A client has no say in that.
-			bound = 60 * time.Millisecond
-		}
-		within(t, "at p99", lags[len(lags)*99/100], bound)
+		// The message may cross between nodes, which in Redis 7 now and then takes
+		// tens of milliseconds. A client has no say in that.
+		within(t, "at p99", lags[len(lags)*99/100], 60*time.Millisecond)
 
 		within(t, "after a pause", lag(reader, func() { pause(reader.Process.Pid) }, func() {
 			time.Sleep(sized(100*time.Millisecond, 3*time.Second))

@@ -13,6 +13,8 @@ import (
 const (
 	noticeBound = 50 * time.Millisecond // until a process notices a server's new life
 	repeatBound = 2 * time.Second       // until a lost invalidation or revocation is made again
+
+	permitBound = 500 * time.Millisecond // until a local tier that has lost touch with one primary stops
 )
 
 // A rollback is a way for a server to forget writes that it has acknowledged.

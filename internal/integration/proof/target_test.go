@@ -94,6 +94,9 @@ func (top topology) primaries() []*testserver.Server {
 	return top.servers
 }
 
+// hasOnePrimary reports whether Fresh covers a local tier.
+func (top topology) hasOnePrimary() bool { return !top.Memcached && top.cluster == nil }
+
 func start(t *testing.T, name string) (top topology) {
 	switch name {
 	case "redis":

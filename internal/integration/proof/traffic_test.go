@@ -76,7 +76,11 @@ func (w *traffic) run(at target) {
 	if w.Local {
 		o.Local = aside.LocalOptions{Size: rowCount, MaxAge: map[bool]time.Duration{true: maxAge}[at.Memcached]}
 	}
-	if w.Flaw != "" && w.Flaw != "plain" {
+	switch w.Flaw {
+	case "", "plain":
+	case "no permits":
+		w.backend = withoutPermits{w.backend}
+	default:
 		w.backend = flawed{w.backend, w.Flaw}
 	}
 	w.sources = []source{w.newSource(o)}
@@ -96,6 +100,9 @@ func (w *traffic) run(at target) {
 	if w.Outbox {
 		go w.keepDraining(ctx)
 	}
+	if w.Local {
+		go w.keepCountingLocalHits(ctx)
+	}
 	fmt.Println("ready")
 	together(32, func(caller int) {
 		for random := rand.New(rand.NewPCG(w.Seed, uint64(caller))); ctx.Err() == nil; {
@@ -110,6 +117,18 @@ func (w *traffic) run(at target) {
 		}
 	})
 	w.log.add(true)
+}
+
+// keepCountingLocalHits records them as it goes, since the process may be killed.
+func (w *traffic) keepCountingLocalHits(ctx context.Context) {
+	for recorded := int64(0); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		var hits int64
+		for _, s := range w.sources {
+			hits += s.cache.Stats().LocalHits
+		}
+		w.log.add(false, event{Kind: hitLocally, Version: int32(hits - recorded)})
+		recorded = hits
+	}
 }
 
 func (w *traffic) load(ctx context.Context, key int) (version int, err error) {
@@ -220,6 +239,13 @@ func (w *traffic) commit(e *event, kind eventKind) {
 	w.note(e, intended)
 	must(0, tx.Commit())
 	w.note(e, kind)
+}
+
+// withoutPermits hides that a listener takes permits, so no writer waits for it.
+type withoutPermits struct{ backend.Backend }
+
+func (b withoutPermits) Watch(ctx context.Context, topics []string, l backend.Listener) error {
+	return b.Backend.(backend.Watcher).Watch(ctx, topics, struct{ backend.Listener }{l})
 }
 
 // flawed takes one guard out of the protocol.
