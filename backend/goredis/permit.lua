@@ -16,6 +16,14 @@ if verb == 'round' then
   return round
 end
 
+-- A string in place of the hash fails the listeners' next renewals, and makes other
+-- writers wait until those are due. A script that has deleted may write to a full server.
+if verb == 'revoke' then
+  call('DEL', hash)
+  call('SET', hash, '', 'PX', ARGV[2])
+  return ''
+end
+
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 

@@ -131,9 +131,9 @@ func (n *node) begin(ctx context.Context, s *roundStart) {
 		return // the namespace has no local tier
 	}
 	if s.refused {
-		// No listener has heard of the op. A string in place of their hash fails their next
-		// renewals, and makes other writers wait until those are due.
-		_, _ = n.roundTrip(ctx, []redis.Cmder{redis.NewCmd(ctx, "set", s.key, "", "px", permitTime.Milliseconds())}, false)
+		// No listener has heard of the op, so each must lose its permit, and with it its copies.
+		revoke := redis.NewCmd(ctx, "eval", permitSource, 1, s.key, "revoke", permitTime.Milliseconds())
+		_, _ = n.roundTrip(ctx, []redis.Cmder{revoke}, false)
 	}
 	s.round = &round{started: time.Now(), heard: make(chan struct{})}
 	switch {
