@@ -140,7 +140,9 @@ func (h *permitHolder) acknowledge(ctx context.Context, s subscription, heard []
 	for i, key := range h.keys {
 		cmds[i] = redis.NewCmd(ctx, "hset", key, "heard:"+h.name, heard[i].String())
 	}
-	return s.send(ctx, cmds) // if one is refused, so is the next renewal
+	// Every listener does this for every round, so the check of the server is left to the
+	// renewals. If one of these commands is refused, so is the next renewal.
+	return s.node.send(ctx, cmds)
 }
 
 // leave gives the permits back. If that fails, they end by themselves.

@@ -175,7 +175,7 @@ func (n *node) poll(key string) {
 			lowest, err = n.roundOf(ctx, call)
 		}
 		for _, r := range waiting {
-			// If its hash has gone, so have the permits that were in it.
+			// Its hash goes when the last listener has, or else when the server loses data.
 			if err == nil && (lowest == roundID{} || lowest.hash != r.id.hash || lowest.number >= r.id.number) {
 				close(r.heard)
 			}
