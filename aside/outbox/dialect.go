@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -25,8 +26,9 @@ type dialect interface {
 	quote(name string) string
 	outboxTable() string // quoted
 	deleteRows(ids []int64) string
-	createTable() string
+	createTable() []string
 	createTriggers(r Rule) []string
+	checkTable(ctx context.Context, db *sql.DB) error
 	check(ctx context.Context, db *sql.DB, r Rule) error
 }
 
@@ -74,8 +76,9 @@ func listColumns(d dialect, r Rule, row, template string) string {
 	return strings.Join(list, ", ")
 }
 
-// selectKeyColumns fails if the table or a column does not exist.
-func selectKeyColumns(d dialect, r Rule) string {
+// selectColumns fails if the table or a column does not exist.
+func selectColumns(d dialect, r Rule) string {
+	r.columns = slices.Concat(r.columns, r.onChangeOf)
 	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r, "watched", "%[1]s"), d.quoteTable(r.table))
 }
 

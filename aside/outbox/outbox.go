@@ -109,10 +109,10 @@ func validate(db *sql.DB, o Options, rules []Rule) error {
 // statements in the same migration. On PostgreSQL, also run them after adding a
 // partition. They do not drop the triggers of a rule that you removed or renamed.
 func (o *Outbox) SQL() []string {
-	statements := []string{o.dialect.createTable()}
+	statements := o.dialect.createTable()
 	for _, r := range o.rules {
 		// A trigger on a misspelt column can be created, and then fails every write.
-		statements = append(statements, selectKeyColumns(o.dialect, r))
+		statements = append(statements, selectColumns(o.dialect, r))
 		statements = append(statements, o.dialect.createTriggers(r)...)
 	}
 	return statements
@@ -143,27 +143,6 @@ func (o *Outbox) Check(ctx context.Context) error {
 		}
 	}
 	return errors.Join(faults...)
-}
-
-func (o *Outbox) checkTable(ctx context.Context) error {
-	if _, err := o.readPage(ctx, 0); err != nil {
-		return err
-	}
-	if _, isSQLite := o.dialect.(sqlite); isSQLite {
-		return nil // it has no privileges, and a DELETE would have to wait for every writer
-	}
-	const noSuchID = 0
-	if _, err := o.deleteRows(ctx, []int64{noSuchID}); err != nil {
-		return fmt.Errorf("%w (connect to the primary, as a user who may delete from that table)", err)
-	}
-	return nil
-}
-
-func (o *Outbox) checkRule(ctx context.Context, r Rule) error {
-	if _, err := o.db.ExecContext(ctx, selectKeyColumns(o.dialect, r)); err != nil {
-		return fmt.Errorf("reading the key columns: %w", err)
-	}
-	return o.dialect.check(ctx, o.db, r)
 }
 
 // Run makes pass after pass until ctx ends, and returns that error. Failures are

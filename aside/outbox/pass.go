@@ -3,7 +3,6 @@ package outbox
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"time"
 
@@ -11,17 +10,9 @@ import (
 )
 
 const (
-	pageSize         = 1000
-	statementTimeout = 30 * time.Second // a connection that died silently must not stop Run
-	longestPause     = 5 * time.Second
-	pausePerRead     = 4 // so a slow read takes at most a fifth of a connection's time
+	longestPause = 5 * time.Second
+	pausePerRead = 4 // so a slow read takes at most a fifth of a connection's time
 )
-
-type row struct {
-	id         int64
-	rule       string
-	keyColumns string // see columnValue
-}
 
 // pass is one walk through the table, a page at a time. It takes no lock, so a
 // process that stops delays no other. It always starts from the lowest id,
@@ -150,41 +141,4 @@ func (p *pass) remove(ctx context.Context, ids []int64) (anotherWasFirst bool) {
 	}
 	removed, err := result.RowsAffected()
 	return err == nil && removed == 0
-}
-
-// The statements below carry their ids as text. A prepared statement would keep the
-// plan that it got while the table was empty.
-
-// readPage filters on id alone, so that the planner walks the primary key.
-func (o *Outbox) readPage(ctx context.Context, after int64) ([]row, error) {
-	table := o.dialect.outboxTable()
-	statement := fmt.Sprintf("SELECT id, rule_name, key_columns FROM %s WHERE id > %d ORDER BY id LIMIT %d", table, after, pageSize)
-	page, err := query(ctx, o.db, func(r *row) []any { return []any{&r.id, &r.rule, &r.keyColumns} }, statement)
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", table, err)
-	}
-	return page, nil
-}
-
-func (o *Outbox) highestID(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-	defer cancel()
-	table := o.dialect.outboxTable()
-	var id sql.NullInt64
-	if err := o.db.QueryRowContext(ctx, "SELECT max(id) FROM "+table).Scan(&id); err != nil {
-		return 0, fmt.Errorf("reading %s: %w", table, err)
-	}
-	return id.Int64, nil
-}
-
-// deleteRows takes a list and not a range, because a row between two of the ids may
-// have committed since they were read.
-func (o *Outbox) deleteRows(ctx context.Context, ids []int64) (sql.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-	defer cancel()
-	result, err := o.db.ExecContext(ctx, o.dialect.deleteRows(ids))
-	if err != nil {
-		return nil, fmt.Errorf("deleting from %s: %w", o.dialect.outboxTable(), err)
-	}
-	return result, nil
 }

@@ -32,13 +32,13 @@ func (postgres) literal(text string) string {
 // createTable takes no ids from a sequence, because lastval() would then give a writer
 // the outbox's id in place of its own row's. An id is 32 bits of the transaction's id,
 // and 31 of its age in microseconds. So ids rise, and no writer waits for another's.
-func (d postgres) createTable() string {
+func (d postgres) createTable() []string {
 	const (
 		transaction = "(pg_current_xact_id()::text::bigint & 4294967295)"
 		age         = "((date_part('epoch', clock_timestamp() - now()) * 1000000)::bigint & 2147483647)"
 	)
-	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint PRIMARY KEY DEFAULT (" + transaction + " << 31) + " + age + ", rule_name text NOT NULL, key_columns text NOT NULL)"
+	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
+		" (id bigint PRIMARY KEY DEFAULT (" + transaction + " << 31) + " + age + ", rule_name text NOT NULL, key_columns text NOT NULL)"}
 }
 
 // deleteRows writes "id + 0" so that the index serves only the range. If the planner
@@ -137,3 +137,5 @@ func (d postgres) check(ctx context.Context, db *sql.DB, r Rule) error {
 	}
 	return err
 }
+
+func (postgres) checkTable(context.Context, *sql.DB) error { return nil }

@@ -12,9 +12,13 @@ import (
 
 // Rule says which keys to invalidate when a table changes. [Watch] makes one.
 type Rule struct {
-	name     string
-	table    string
-	columns  []string
+	name    string
+	table   string
+	columns []string // of the key
+
+	// onChangeOf is nil if every UPDATE counts.
+	onChangeOf []string
+
 	newBatch func() keyBatch
 	err      error // reported by New
 }
@@ -51,9 +55,20 @@ func Watch[K comparable](name string, invalidate func(context.Context, ...K) err
 	}}
 }
 
+// OnChangeOf makes the rule ignore an UPDATE that changes neither these columns nor
+// those of the key. Use it if the table has a busy column that the cache does not keep,
+// such as the time of the last login. Name every column that the cached value shows.
+//
+// Values are compared exactly, whatever the column's collation. With no columns, only a
+// change of the key counts. A second call adds to the first.
+func (r Rule) OnChangeOf(columns ...string) Rule {
+	r.onChangeOf = append(append([]string{}, r.onChangeOf...), columns...)
+	return r
+}
+
 func (r Rule) validate() error {
 	faults := []error{r.err, validateName("its name", r.name), validateName("its table", r.table)}
-	for _, column := range r.columns {
+	for _, column := range slices.Concat(r.columns, r.onChangeOf) {
 		faults = append(faults, validateName("a column", column))
 	}
 	return errors.Join(faults...)

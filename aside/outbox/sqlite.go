@@ -19,9 +19,9 @@ func (d sqlite) deleteRows(ids []int64) string {
 
 // createTable needs AUTOINCREMENT. Otherwise a new row could take the id of one that
 // a slower process is about to delete.
-func (d sqlite) createTable() string {
-	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL)"
+func (d sqlite) createTable() []string {
+	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
+		" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL)"}
 }
 
 func (d sqlite) key(r Rule, row string) string {
@@ -82,3 +82,5 @@ GROUP BY pk > 0 HAVING NOT max(name = ?2 COLLATE NOCASE)`
 	}
 	return nil
 }
+
+func (sqlite) checkTable(context.Context, *sql.DB) error { return nil }
