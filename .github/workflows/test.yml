@@ -23,6 +23,8 @@ jobs:
       - run: |
           micromamba create -y -q -p "$RUNNER_TEMP/redis6" -c conda-forge redis-server=6.2
           echo "BESTBY_REDIS6_SERVER=$RUNNER_TEMP/redis6/bin/redis-server" >>"$GITHUB_ENV"
+          micromamba create -y -q -p "$RUNNER_TEMP/mysql" -c conda-forge mysql-server=8.4
+          echo "BESTBY_MYSQL_SERVER=$RUNNER_TEMP/mysql/bin/mysqld" >>"$GITHUB_ENV"
       - run: docker compose up --detach --wait
       - run: go vet work
       - run: go test -race work

@@ -76,6 +76,16 @@ func listColumns(d dialect, r Rule, row, template string) string {
 	return strings.Join(list, ", ")
 }
 
+// anyChanged is a condition that an UPDATE changed a column that the rule cares about.
+// In the template, %[1]s stands for the old value and %[2]s for the new one.
+func anyChanged(d dialect, r Rule, template string) string {
+	var list []string
+	for _, column := range slices.Concat(r.columns, r.onChangeOf) {
+		list = append(list, fmt.Sprintf(template, "OLD."+d.quote(column), "NEW."+d.quote(column)))
+	}
+	return strings.Join(list, " OR ")
+}
+
 // selectColumns fails if the table or a column does not exist.
 func selectColumns(d dialect, r Rule) string {
 	r.columns = slices.Concat(r.columns, r.onChangeOf)
@@ -105,13 +115,18 @@ func (t trigger) create(quotedTable string) string {
 	return fmt.Sprintf("CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW %s", t.name, t.event, quotedTable, t.body)
 }
 
+// spare stands in for t while t is replaced.
+func (t trigger) spare() trigger {
+	t.name += "_spare"
+	return t
+}
+
 // replaceTriggers keeps a spare in place while each trigger is dropped and made
 // again, so that no write in between is missed.
 func replaceTriggers(quotedTable string, triggers []trigger) (statements []string) {
 	const drop = "DROP TRIGGER IF EXISTS "
 	for _, t := range triggers {
-		spare := t
-		spare.name += "_spare"
+		spare := t.spare()
 		statements = append(statements, drop+spare.name, spare.create(quotedTable), drop+t.name, t.create(quotedTable), drop+spare.name)
 	}
 	return statements
@@ -121,9 +136,16 @@ func notCurrent(what string) error {
 	return fmt.Errorf("%s is missing, disabled or out of date: run the statements of Outbox.SQL", what)
 }
 
+// session is a *sql.DB, or one of its connections.
+type session interface {
+	ExecContext(ctx context.Context, statement string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, statement string, args ...any) *sql.Row
+}
+
 // query reads all rows, so that the connection is free again when it returns.
 // targets says where in a T the columns go.
-func query[T any](ctx context.Context, db *sql.DB, targets func(*T) []any, statement string, args ...any) ([]T, error) {
+func query[T any](ctx context.Context, db session, targets func(*T) []any, statement string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	rows, err := db.QueryContext(ctx, statement, args...)
@@ -142,6 +164,6 @@ func query[T any](ctx context.Context, db *sql.DB, targets func(*T) []any, state
 	return all, rows.Err()
 }
 
-func queryTexts(ctx context.Context, db *sql.DB, statement string, args ...any) ([]string, error) {
+func queryTexts(ctx context.Context, db session, statement string, args ...any) ([]string, error) {
 	return query(ctx, db, func(text *string) []any { return []any{text} }, statement, args...)
 }

@@ -34,8 +34,12 @@ func (d sqlite) triggers(r Rule) []trigger {
 		return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) SELECT %s, %s", d.outboxTable(), enclose("'", r.name), d.key(r, row))
 	}
 	block := func(statements string) string { return "BEGIN " + statements + "; END" }
-	onUpdate := fmt.Sprintf("%s; %s WHERE %s <> %s", insert("OLD"), insert("NEW"), d.key(r, "NEW"), d.key(r, "OLD"))
-	return rowTriggers(baseName(d.table, r), block(insert("NEW")), block(onUpdate), block(insert("OLD")))
+	onUpdate := block(fmt.Sprintf("%s; %s WHERE %s <> %s", insert("OLD"), insert("NEW"), d.key(r, "NEW"), d.key(r, "OLD")))
+	if r.onChangeOf != nil {
+		const differs = "%[1]s IS NOT %[2]s COLLATE BINARY OR typeof(%[1]s) <> typeof(%[2]s)" // 1 equals 1.0
+		onUpdate = "WHEN " + anyChanged(d, r, differs) + " " + onUpdate
+	}
+	return rowTriggers(baseName(d.table, r), block(insert("NEW")), onUpdate, block(insert("OLD")))
 }
 
 func (d sqlite) createTriggers(r Rule) []string {
@@ -47,8 +51,9 @@ func (d sqlite) check(ctx context.Context, db *sql.DB, r Rule) error {
 	if err != nil {
 		return err
 	}
+	table := d.quote(r.table)
 	for _, t := range d.triggers(r) {
-		if !slices.Contains(current, t.create(d.quote(r.table))) {
+		if !slices.Contains(current, t.create(table)) && !slices.Contains(current, t.spare().create(table)) {
 			return notCurrent("trigger " + t.name)
 		}
 	}
@@ -83,4 +88,11 @@ GROUP BY pk > 0 HAVING NOT max(name = ?2 COLLATE NOCASE)`
 	return nil
 }
 
-func (sqlite) checkTable(context.Context, *sql.DB) error { return nil }
+// checkTable finds a table that a migration tool has made again in its own way.
+func (d sqlite) checkTable(ctx context.Context, db *sql.DB) error {
+	faulty, err := queryTexts(ctx, db, "SELECT name FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE AND sql NOT LIKE '%AUTOINCREMENT%'", d.table)
+	if len(faulty) > 0 {
+		return fmt.Errorf("the id of %s lacks AUTOINCREMENT, so a row could be deleted undelivered: make the table as Outbox.SQL does", d.outboxTable())
+	}
+	return err
+}

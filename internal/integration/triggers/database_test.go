@@ -28,7 +28,7 @@ func (s *suite) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
 
 var (
 	servers   suite
-	addresses = map[outbox.Dialect]string{}
+	addresses = map[string]string{} // by the server's name
 )
 
 func TestMain(m *testing.M) {
@@ -39,11 +39,15 @@ func TestMain(m *testing.M) {
 }
 
 func address(t *testing.T, dialect outbox.Dialect, start func(testserver.T) string) string {
-	if addresses[dialect] == "" {
+	return addressOf(t, names[dialect][0], start)
+}
+
+func addressOf(t *testing.T, server string, start func(testserver.T) string) string {
+	if addresses[server] == "" {
 		servers.T = t
-		addresses[dialect] = start(&servers)
+		addresses[server] = start(&servers)
 	}
-	return addresses[dialect]
+	return addresses[server]
 }
 
 // database is an empty schema of one test's own.
@@ -51,6 +55,7 @@ type database struct {
 	*sql.DB
 	t              *testing.T
 	dialect        outbox.Dialect
+	server         string // one of names
 	driver, source string
 	schema         string
 	log            strings.Builder
@@ -66,7 +71,11 @@ func connect(t *testing.T, driver, source string) *sql.DB {
 }
 
 func open(t *testing.T, dialect outbox.Dialect) *database {
-	d := &database{t: t, dialect: dialect, schema: "test_" + strings.ToLower(rand.Text())}
+	return openOn(t, dialect, names[dialect][0])
+}
+
+func openOn(t *testing.T, dialect outbox.Dialect, server string) *database {
+	d := &database{t: t, dialect: dialect, server: server, schema: "test_" + strings.ToLower(rand.Text())}
 	switch dialect {
 	case outbox.Postgres:
 		url := address(t, dialect, testserver.Postgres)
@@ -80,7 +89,11 @@ func open(t *testing.T, dialect outbox.Dialect) *database {
 		}
 		d.driver, d.source = "pgx", url+separator+"search_path="+d.schema
 	case outbox.MySQL:
-		dsn := address(t, dialect, testserver.StartMariaDB)
+		start := testserver.StartMariaDB
+		if server == "MySQL" {
+			start = testserver.StartMySQL
+		}
+		dsn := addressOf(t, server, start)
 		d.DB = connect(t, "mysql", dsn)
 		d.exec("CREATE DATABASE " + d.schema)
 		d.driver, d.source = "mysql", dsn[:strings.LastIndex(dsn, "/")+1]+d.schema+"?innodb_lock_wait_timeout=2"
@@ -93,14 +106,17 @@ func open(t *testing.T, dialect outbox.Dialect) *database {
 }
 
 var (
-	names      = map[outbox.Dialect]string{outbox.Postgres: "Postgres", outbox.MySQL: "MariaDB", outbox.SQLite: "SQLite"}
+	names      = map[outbox.Dialect][]string{outbox.Postgres: {"Postgres"}, outbox.MySQL: {"MariaDB", "MySQL"}, outbox.SQLite: {"SQLite"}}
 	everywhere = []outbox.Dialect{outbox.Postgres, outbox.MySQL, outbox.SQLite}
 	onServers  = []outbox.Dialect{outbox.Postgres, outbox.MySQL}
+	onMySQL    = []outbox.Dialect{outbox.MySQL}
 )
 
 func on(t *testing.T, dialects []outbox.Dialect, test func(*testing.T, *database)) {
 	for _, dialect := range dialects {
-		t.Run(names[dialect], func(t *testing.T) { test(t, open(t, dialect)) })
+		for _, server := range names[dialect] {
+			t.Run(server, func(t *testing.T) { test(t, openOn(t, dialect, server)) })
+		}
 	}
 }
 

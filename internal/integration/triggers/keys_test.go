@@ -39,8 +39,10 @@ func TestColumnsBecomeTheKeysThatGoUses(t *testing.T) {
 		roundTrip(d, "text", `'it''s "é" 🙂 x:00'`, `it's "é" 🙂 x:00`)
 		roundTrip(d, "text", "''", "")
 		roundTrip(d, "text", "'10.0.0.1'", netip.MustParseAddr("10.0.0.1"))
-		roundTrip(d, d.pick("uuid", "uuid", "text"), "'"+text+"'", id)
-		roundTrip(d, d.pick("uuid", "uuid", "text"), "'"+text+"'", text)
+		if d.server != "MySQL" { // it has no such type
+			roundTrip(d, d.pick("uuid", "uuid", "text"), "'"+text+"'", id)
+			roundTrip(d, d.pick("uuid", "uuid", "text"), "'"+text+"'", text)
+		}
 		roundTrip(d, "char(36)", "'"+text+"'", [16]byte(id))
 		roundTrip(d, binary, bytes(digits), id)
 		roundTrip(d, binary, bytes("00ff20"), "\x00\xff ")

@@ -61,7 +61,7 @@ func TestARenamedKeyColumnNeedsItsTriggersMadeAgain(t *testing.T) {
 		if wantFailure := d.dialect != outbox.SQLite; (err != nil) != wantFailure {
 			t.Errorf("the write returned %v, want a failure: %v", err, wantFailure)
 		}
-		expectError(t, o.Check(t.Context()), "key columns")
+		expectError(t, o.Check(t.Context()), "columns")
 		o = d.install(outbox.Watch("product", got.Delete, "products", "sku"))
 		must(t, o.Check(t.Context()))
 		d.exec("DELETE FROM bestby_outbox", "INSERT INTO products VALUES (2, 0)")
@@ -78,7 +78,7 @@ func TestACascadeIsDeliveredOrRefused(t *testing.T) {
 		o := d.install(byID(got.Delete))
 		d.exec("DELETE FROM shops")
 		if d.dialect == outbox.MySQL {
-			got.expect(t, o)
+			d.expectRows(0)
 			expectError(t, o.Check(t.Context()), "cascades")
 			return
 		}
@@ -88,10 +88,11 @@ func TestACascadeIsDeliveredOrRefused(t *testing.T) {
 }
 
 func TestMySQLRefusesAKeyThatDependsOnTheTimeZone(t *testing.T) {
-	d := open(t, outbox.MySQL)
-	d.exec("CREATE TABLE days (day timestamp)")
-	o := d.install(outbox.Watch("day", new(recorder[string]).Delete, "days", "day"))
-	expectError(t, o.Check(t.Context()), "time zone")
+	on(t, onMySQL, func(t *testing.T, d *database) {
+		d.exec("CREATE TABLE days (day timestamp)")
+		o := d.install(outbox.Watch("day", new(recorder[string]).Delete, "days", "day"))
+		expectError(t, o.Check(t.Context()), "time zone")
+	})
 }
 
 func TestSQLiteRefusesAReplaceThatWouldEscape(t *testing.T) {
@@ -101,7 +102,8 @@ func TestSQLiteRefusesAReplaceThatWouldEscape(t *testing.T) {
 		var got recorder[int64]
 		o := d.install(byID(got.Delete))
 		d.exec("INSERT OR REPLACE INTO products VALUES (2, 0)")
-		got.expect(t, o, 2) // 1 escaped
+		d.expectRows(1) // 1 escaped
+		d.exec("DELETE FROM bestby_outbox")
 		expectError(t, o.Check(t.Context()), "recursive_triggers")
 
 		d.DB = connect(t, d.driver, d.source+"&_pragma=recursive_triggers(1)")

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"os"
@@ -28,6 +29,34 @@ func StartMariaDB(t T) string {
 	s, port := newServer(t)
 	s.command = append([]string{program}, options...)
 	s.command = append(s.command, "--bind-address=127.0.0.1", "--port="+port, "--socket="+filepath.Join(dir, "socket"), "--init-file="+setup)
+	s.asUser = true
+	s.Start()
+	return "root@tcp(" + s.Addr + ")/test"
+}
+
+// StartMySQL is [StartMariaDB] for MySQL itself.
+func StartMySQL(t T) string {
+	t.Helper()
+	// MariaDB also installs a mysqld, so that name on PATH proves nothing.
+	program := find(t, cmp.Or(os.Getenv("BESTBY_MYSQL_SERVER"), "mysql8-server"), "set BESTBY_MYSQL_SERVER to the path of MySQL's mysqld")
+	dir := openDir(t)
+	options := []string{
+		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--performance-schema=off", "--character-set-server=utf8mb4",
+		"--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=off", "--sync-binlog=0", "--log-bin-trust-function-creators",
+	}
+	install := Command(program, append(options, "--initialize-insecure")...)
+	dropRoot(install)
+	if output, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("mysqld --initialize-insecure: %v\n%s", err, output)
+	}
+	setup := openFile(t, dir, "setup.sql", `CREATE DATABASE IF NOT EXISTS test;
+CREATE USER IF NOT EXISTS root@'127.0.0.1';
+GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;
+`)
+	s, port := newServer(t)
+	s.command = append([]string{program}, options...)
+	s.command = append(s.command, "--skip-name-resolve", "--mysqlx=off", "--bind-address=127.0.0.1", "--port="+port,
+		"--socket="+filepath.Join(dir, "socket"), "--init-file="+setup)
 	s.asUser = true
 	s.Start()
 	return "root@tcp(" + s.Addr + ")/test"

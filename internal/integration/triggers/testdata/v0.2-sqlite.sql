@@ -1,0 +1,17 @@
+CREATE TABLE IF NOT EXISTS "bestby_outbox" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL);
+SELECT watched."id" FROM "products" AS watched WHERE 1 = 0;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_insert_spare;
+CREATE TRIGGER bestby_product_7177b8bf4d28_insert_spare AFTER INSERT ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_insert;
+CREATE TRIGGER bestby_product_7177b8bf4d28_insert AFTER INSERT ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_insert_spare;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_update_spare;
+CREATE TRIGGER bestby_product_7177b8bf4d28_update_spare AFTER UPDATE ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END) WHERE json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END) <> json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_update;
+CREATE TRIGGER bestby_product_7177b8bf4d28_update AFTER UPDATE ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END) WHERE json_array(CASE typeof(NEW."id") WHEN 'blob' THEN 'x:' || hex(NEW."id") ELSE 't:' || NEW."id" END) <> json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_update_spare;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_delete_spare;
+CREATE TRIGGER bestby_product_7177b8bf4d28_delete_spare AFTER DELETE ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_delete;
+CREATE TRIGGER bestby_product_7177b8bf4d28_delete AFTER DELETE ON "products" FOR EACH ROW BEGIN INSERT INTO "bestby_outbox" (rule_name, key_columns) SELECT 'product', json_array(CASE typeof(OLD."id") WHEN 'blob' THEN 'x:' || hex(OLD."id") ELSE 't:' || OLD."id" END); END;
+DROP TRIGGER IF EXISTS bestby_product_7177b8bf4d28_delete_spare;
