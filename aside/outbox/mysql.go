@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -140,14 +141,19 @@ func (mysql) checkEngine(ctx context.Context, s session, table string) error {
 	return err
 }
 
-func (mysql) checkCascades(ctx context.Context, s session, r Rule) error {
-	cascades, err := queryTexts(ctx, s, `SELECT constraint_name FROM information_schema.referential_constraints
-WHERE constraint_schema = DATABASE() AND table_name = ?
-  AND (update_rule NOT IN ('RESTRICT', 'NO ACTION') OR delete_rule NOT IN ('RESTRICT', 'NO ACTION'))`, r.table)
-	if len(cascades) > 0 {
-		return fmt.Errorf("foreign key %q cascades or sets NULL, which fires no trigger: make it RESTRICT, and change the rows yourself", cascades[0])
+var cascade = regexp.MustCompile(`(?m)^ *CONSTRAINT (.+) FOREIGN KEY .* ON (DELETE|UPDATE) (CASCADE|SET )`)
+
+// checkCascades reads the table's definition, because MariaDB's information_schema hides
+// foreign keys from a user whose privileges are on single tables.
+func (d mysql) checkCascades(ctx context.Context, s session, r Rule) error {
+	var name, definition string
+	if err := s.QueryRowContext(ctx, "SHOW CREATE TABLE "+d.quote(r.table)).Scan(&name, &definition); err != nil {
+		return err
 	}
-	return err
+	if match := cascade.FindStringSubmatch(definition); match != nil {
+		return fmt.Errorf("foreign key %s cascades or sets NULL, which fires no trigger: make it RESTRICT, and change the rows yourself", match[1])
+	}
+	return nil
 }
 
 func (mysql) checkTimestamps(ctx context.Context, s session, r Rule) error {

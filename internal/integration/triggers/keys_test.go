@@ -92,7 +92,8 @@ func TestKeysThatDifferOnlyInCaseAreBothInvalidated(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	const odd = "A \"b\" `c` 'd' \\ $$ %s %I ? $1; -- é$"
+	// MySQL refuses a trigger that has a name with a backtick early and an é late.
+	const odd = "éA \"b\" `c` 'd' \\ $$ %s %I ? $1; -- $"
 	on(t, everywhere, func(t *testing.T, d *database) {
 		mark := d.pick(`"`, "`", `"`)
 		quote := func(name string) string { return mark + strings.ReplaceAll(name, mark, mark+mark) + mark }

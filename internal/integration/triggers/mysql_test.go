@@ -145,3 +145,16 @@ func TestEveryStatementIsOneLine(t *testing.T) { // for tools that split at line
 		must(t, o.Check(t.Context()))
 	})
 }
+
+func TestMySQLShowsACascadeToAUserWithTheLeastPrivileges(t *testing.T) {
+	on(t, onMySQL, func(t *testing.T, d *database) {
+		_, got := d.products()
+		name, app := d.mysqlAccount("app", "EXECUTE")
+		d.exec("GRANT SELECT, DELETE ON bestby_outbox TO "+name, "GRANT SELECT, TRIGGER ON products TO "+name,
+			"CREATE TABLE prices (id int PRIMARY KEY)", "ALTER TABLE products ADD FOREIGN KEY (price) REFERENCES prices (id)")
+		o := app.outbox(byID(got.Delete))
+		must(t, o.Check(t.Context()))
+		d.exec("ALTER TABLE products ADD other int, ADD FOREIGN KEY (other) REFERENCES prices (id) ON DELETE RESTRICT ON UPDATE SET NULL")
+		expectError(t, o.Check(t.Context()), "cascades")
+	})
+}
