@@ -92,9 +92,11 @@ func TestKeysThatDifferOnlyInCaseAreBothInvalidated(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	// MySQL refuses a trigger that has a name with a backtick early and an é late.
-	const odd = "éA \"b\" `c` 'd' \\ $$ %s %I ? $1; -- $"
 	on(t, everywhere, func(t *testing.T, d *database) {
+		odd := "A \"b\" `c` 'd' \\ $$ %s %I ? $1; -- é$"
+		if d.server == "MySQL" { // it cannot store a trigger if one name has both a backtick and an é
+			odd = strings.ReplaceAll(odd, "é", "e")
+		}
 		mark := d.pick(`"`, "`", `"`)
 		quote := func(name string) string { return mark + strings.ReplaceAll(name, mark, mark+mark) + mark }
 		table := quote("t" + odd)

@@ -62,7 +62,7 @@ func TestMySQLDeliversAndBlocksNoWriterWhateverTheConnectionsSettings(t *testing
 			ctx, stop := context.WithCancel(t.Context())
 			ended := make(chan error)
 			go func() { ended <- o.Run(ctx) }()
-			defer func() { stop(); <-ended }()
+			defer func() { stop(); expectError(t, <-ended, "canceled") }()
 			d.exec("INSERT INTO products VALUES (2, 0)")
 			testserver.Eventually(t, "key 2 is delivered", func() bool { return got.take()[2] > 0 })
 			d.exec("SET lock_wait_timeout = 5", "ALTER TABLE products ADD note text", "INSERT INTO products VALUES (3, 0, '')")
