@@ -18,9 +18,8 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
-
-	"github.com/bestby-go/bestby/internal/task"
 )
 
 const (
@@ -44,7 +43,7 @@ type Options struct {
 }
 
 // Outbox delivers the changes of a database to caches. It is safe for concurrent
-// use, and starts no goroutine.
+// use, and no goroutine of its own outlives a call.
 type Outbox struct {
 	db      *sql.DB
 	dialect dialect
@@ -142,41 +141,47 @@ func (o *Outbox) Check(ctx context.Context) error {
 			faults = append(faults, fmt.Errorf("bestby: outbox: rule %q on table %q: %w", r.name, r.table, err))
 		}
 	}
-	return errors.Join(faults...)
+	err := errors.Join(faults...)
+	if ctx.Err() == nil {
+		o.report.checked(err)
+	}
+	return err
 }
 
 // Run makes pass after pass until ctx ends, and returns that error. Failures are
-// logged, counted and retried.
+// logged, counted and retried. It also calls [Outbox.Check] once a minute. While that
+// fails, Run logs it and Lag grows, but the rows that are there are still delivered.
 //
 // Call it in every process. While the cache's server is down, each process then
 // learns which keys have changed, and does not serve their old entries when the
 // server returns.
 func (o *Outbox) Run(ctx context.Context) error {
-	for {
-		p := pass{box: o}
-		if err := p.run(ctx); err != nil && ctx.Err() == nil {
-			o.report.warn(warning{message: "bestby: the outbox could not deliver everything, and will try again"}, "error", err)
-		}
-		if !task.Sleep(ctx, p.pause()) {
-			return ctx.Err()
-		}
-	}
+	var checking sync.WaitGroup // beside the passes, since a check may wait for a migration
+	checking.Go(func() { o.keepChecking(ctx) })
+	defer checking.Wait()
+	(&runner{box: o}).run(ctx)
+	return ctx.Err()
 }
 
-// Drain makes one pass. When it returns nil, the keys of every commit
-// before the call have been invalidated. After an error, the rows that were not
-// delivered are still in the table.
+// Drain makes one pass, and then calls [Outbox.Check]. When it returns nil, the keys of
+// every commit before the call have been invalidated. After an error, the rows that were
+// not delivered are still in the table.
 func (o *Outbox) Drain(ctx context.Context) error {
-	p := pass{box: o}
+	p, began := pass{box: o}, time.Now()
 	if err := p.run(ctx); err != nil {
 		return fmt.Errorf("bestby: outbox: %w", err)
 	}
+	if err := o.Check(ctx); err != nil {
+		return err
+	}
+	o.report.completed(began, p.unknown)
 	return nil
 }
 
 // Lag is the time since the last complete pass through the table began, or since
-// [New] if there was none. Every commit older than that has been delivered.
+// [New] if there was none. Every commit older than that has been delivered. A pass
+// does not count while the last [Outbox.Check] has failed.
 func (o *Outbox) Lag() time.Duration { return o.Stats().Lag }
 
 // Stats returns the counters of this process.
-func (o *Outbox) Stats() Stats { return o.report.snapshot() }
+func (o *Outbox) Stats() Stats { return o.report.current() }

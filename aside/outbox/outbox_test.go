@@ -59,13 +59,13 @@ func FuzzKey(f *testing.F) {
 			got = keys
 			return nil
 		}, "t", "a", "b", "c").newBatch()
-		_ = keys.add(junk) // must neither panic nor spoil the next row
+		_ = keys.add(row{keyColumns: junk}) // must neither panic nor spoil the next row
 		if !utf8.ValidString(text) {
 			return
 		}
 		encoded, _ := json.Marshal([]string{fmt.Sprint("t:", number), "t:" + text, fmt.Sprintf("x:%x", junk)})
-		err := keys.add(string(encoded))
-		_ = keys.invalidateAll(t.Context())
+		err := keys.add(row{keyColumns: string(encoded)})
+		_, _ = keys.invalidateAll(t.Context())
 		if want := (key{number, text, junk}); err != nil || !slices.Contains(got, want) {
 			t.Errorf("%s gave %v and %v, want %v", encoded, got, err, want)
 		}

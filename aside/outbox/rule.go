@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -51,7 +53,7 @@ func Watch[K comparable](name string, invalidate func(context.Context, ...K) err
 		err = fmt.Errorf("a key of type %v needs %d column(s), but the rule names %d", reflect.TypeFor[K](), len(fields), len(columns))
 	}
 	return Rule{name: name, table: table, columns: slices.Clone(columns), err: err, newBatch: func() keyBatch {
-		return &typedBatch[K]{fields: fields, invalidate: invalidate, seen: map[K]bool{}}
+		return &typedBatch[K]{fields: fields, invalidate: invalidate, rowsOf: map[K][]int64{}}
 	}}
 }
 
@@ -86,46 +88,91 @@ func validateName(what, name string) error {
 
 // keyBatch gathers the keys of one rule, and hides their type.
 type keyBatch interface {
-	add(keyColumns string) error
-	invalidateAll(ctx context.Context) error
+	add(r row) error
+
+	// invalidateAll returns the ids of the rows that are not delivered, and why.
+	invalidateAll(ctx context.Context) (failed map[int64]bool, err error)
 }
 
 type typedBatch[K comparable] struct {
 	fields     []keyField
 	invalidate func(context.Context, ...K) error
 	keys       []K
-	seen       map[K]bool
+	rowsOf     map[K][]int64
 }
 
 // add takes a key as a trigger wrote it. Trailing spaces may be the padding of a
 // char(n) or part of the key, so it adds both forms, and either one is enough.
-func (b *typedBatch[K]) add(keyColumns string) error {
-	values, err := decodeValues(keyColumns)
+func (b *typedBatch[K]) add(r row) error {
+	values, err := decodeValues(r.keyColumns)
 	if err != nil {
 		return err
 	}
-	err = b.addKey(values)
-	if trimmed, wasPadded := withoutPadding(values); wasPadded && b.addKey(trimmed) == nil {
+	err = b.addKey(r.id, values)
+	if trimmed, wasPadded := withoutPadding(values); wasPadded && b.addKey(r.id, trimmed) == nil {
 		return nil
 	}
 	return err
 }
 
-func (b *typedBatch[K]) addKey(values []columnValue) error {
+func (b *typedBatch[K]) addKey(id int64, values []columnValue) error {
 	var key K
 	if err := setKey(reflect.ValueOf(&key).Elem(), b.fields, values); err != nil {
 		return err
 	}
-	if !b.seen[key] {
-		b.seen[key] = true
+	if b.rowsOf[key] == nil {
 		b.keys = append(b.keys, key)
 	}
+	b.rowsOf[key] = append(b.rowsOf[key], id)
 	return nil
 }
 
-func (b *typedBatch[K]) invalidateAll(ctx context.Context) error {
+func (b *typedBatch[K]) invalidateAll(ctx context.Context) (failed map[int64]bool, err error) {
 	if len(b.keys) == 0 {
-		return nil
+		return nil, nil
 	}
-	return b.invalidate(ctx, b.keys...)
+	if err = b.invalidate(ctx, slices.Clone(b.keys)...); err == nil {
+		return nil, nil
+	}
+	failedKeys := b.keys
+	if len(b.keys) > 1 {
+		failedKeys = b.invalidateEach(ctx)
+	}
+	if len(failedKeys) == 0 {
+		return nil, nil
+	}
+	failed = map[int64]bool{}
+	for _, key := range failedKeys {
+		for _, id := range b.rowsOf[key] {
+			failed[id] = true
+		}
+	}
+	return failed, err
+}
+
+// keysAtOnce is how many keys invalidateEach tries side by side.
+const keysAtOnce = 16
+
+// invalidateEach finds the keys that have failed a call, since its error does not say.
+// Otherwise the others would be invalidated again at every pass. It gives up when some
+// random keys all fail, as they do when the whole cache is down.
+func (b *typedBatch[K]) invalidateEach(ctx context.Context) (failed []K) {
+	rest := b.keys
+	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+	for anyLanded := true; anyLanded && len(rest) > 0 && ctx.Err() == nil; {
+		some := rest[:min(len(rest), keysAtOnce)]
+		errs := make([]error, len(some))
+		var all sync.WaitGroup
+		for i, key := range some {
+			all.Go(func() { errs[i] = b.invalidate(ctx, key) })
+		}
+		all.Wait()
+		for i, err := range errs {
+			if err != nil {
+				failed = append(failed, some[i])
+			}
+		}
+		rest, anyLanded = rest[len(some):], slices.Contains(errs, nil)
+	}
+	return append(failed, rest...)
 }

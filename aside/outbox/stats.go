@@ -30,6 +30,7 @@ type report struct {
 	mu       sync.Mutex
 	stats    Stats
 	caughtUp time.Time // when the last complete pass began
+	broken   bool      // the last Check has failed
 	warned   map[warning]time.Time
 }
 
@@ -52,12 +53,19 @@ func (r *report) completed(began time.Time, unknown uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stats.Passes++
-	if !began.Before(r.caughtUp) { // a Drain beside Run can end an older pass later
+	if !began.Before(r.caughtUp) && !r.broken { // a Drain beside Run can end an older pass later
 		r.caughtUp, r.stats.Unknown = began, unknown
 	}
 }
 
-func (r *report) snapshot() Stats {
+// checked notes the result of a Check. After a failure, a complete pass proves nothing.
+func (r *report) checked(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.broken = err != nil
+}
+
+func (r *report) current() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stats := r.stats

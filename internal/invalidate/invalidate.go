@@ -126,7 +126,7 @@ func (c *Client) deliver(ctx context.Context, targets []target) (err error) {
 		}
 	}
 	if missed != nil {
-		err = fmt.Errorf("%w: %w", c.owe(missed, cause), cause)
+		err = fmt.Errorf("%w: %w", c.owe(ctx, missed, cause), cause)
 	}
 	// Drop the local copies after the delete. If they went before it, a read in between
 	// would fetch the old value, and keep that as a copy.

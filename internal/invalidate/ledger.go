@@ -65,15 +65,27 @@ func (c *Client) Owed() int {
 	return c.account.owed
 }
 
+type callerRetriesKey struct{}
+
+// CallerRetries marks the invalidations of a caller that has its own record of them, and
+// repeats them until they land. They may fill only half of a Cache's room in the ledger.
+// Those that find no room are not lost.
+func CallerRetries(ctx context.Context) context.Context {
+	return context.WithValue(ctx, callerRetriesKey{}, true)
+}
+
 // owe records debts, and returns the error for their caller.
-func (c *Client) owe(debts []debt, cause error) error {
-	h, l := c.hub, &c.hub.ledger
+func (c *Client) owe(ctx context.Context, debts []debt, cause error) error {
+	h, l, callerRetries := c.hub, &c.hub.ledger, ctx.Value(callerRetriesKey{}) != nil
 	l.mu.Lock()
 	if !l.repaying {
 		l.repaying = h.tasks.Go(h.repay) // it fails after the last Close
 	}
 	before, lost, overflowed := c.account.owed, 0, map[string]bool{}
 	for _, d := range debts {
+		if callerRetries && c.account.owed >= maxDebts/2 {
+			break
+		}
 		if !l.repaying || !l.addLocked(c, d.target, d.late) {
 			lost++
 			overflowed[d.target.topic] = true

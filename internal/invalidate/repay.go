@@ -14,11 +14,15 @@ import (
 // A server that is only too slow keeps the breaker open, yet takes writes.
 const ignoreBreakerAfter = 10
 
+// idleSample is how many debts are tried after a round that paid none. Trying a whole
+// batch ten times a second would keep a core busy for as long as an outage lasts.
+const idleSample = 64
+
 // repay runs while anything is owed.
 func (h *Hub) repay() {
-	breaker, idleRounds := heedBreaker, 0
+	breaker, size, idleRounds := heedBreaker, sendBatch, 0
 	for ctx := h.tasks.Context(); ctx.Err() == nil; {
-		debts, serial := h.ledger.sample()
+		debts, serial := h.ledger.sample(size)
 		if debts == nil {
 			return
 		}
@@ -30,12 +34,13 @@ func (h *Hub) repay() {
 			c.reportLoss(n, backend.ErrClosed)
 		}
 		if len(paid)+len(lost) > 0 {
+			size = sendBatch
 			continue
 		}
 		idleRounds++
-		breaker = heedBreaker
+		breaker, size = heedBreaker, idleSample
 		if idleRounds%ignoreBreakerAfter == 0 {
-			breaker = ignoreBreaker
+			breaker, size = ignoreBreaker, sendBatch/4
 		}
 		task.Sleep(ctx, keyspace.RetryEvery)
 	}
@@ -62,7 +67,7 @@ func pay(ctx context.Context, debts []debt, breaker breakerUse) []error {
 }
 
 // sample picks debts at random, so that one dead shard does not starve the others.
-func (l *ledger) sample() (debts []debt, serial uint64) {
+func (l *ledger) sample(size int) (debts []debt, serial uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.debts) == 0 {
@@ -70,7 +75,7 @@ func (l *ledger) sample() (debts []debt, serial uint64) {
 	}
 	for _, d := range l.debts {
 		debts = append(debts, d)
-		if len(debts) == sendBatch {
+		if len(debts) == size {
 			break
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -104,5 +105,37 @@ func backlogDrains(t *testing.T, top topology, d database) {
 		if t.Logf("the heap grew by %d KB, and by %d KB for ten times the rows", smallGrown>>10, largeGrown>>10); largeGrown > smallGrown+2<<20 {
 			t.Error("memory grows with the backlog")
 		}
+	}
+}
+
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func outageIsCheap(t *testing.T, top topology, d database) {
+	rows, lasts := sized(300, 30_000), sized(300*time.Millisecond, 10*time.Second)
+	db, cache := d.createItems(t, rows), newCache(t, top.patient(), rowOptions())
+	box := d.watch(t, db, cache.Delete)
+	execute(t, db, changeEveryItem)
+	top.servers[0].Stop()
+
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	before := processorTime()
+	running.Go(func() { _ = box.Run(ctx) }) // it ends with ctx
+	time.Sleep(lasts)
+	within(t, fmt.Sprint("the processor time of an outage of ", lasts), processorTime()-before, lasts/20)
+
+	top.servers[0].Start()
+	within(t, "delivery resumed after", timed(func() {
+		testserver.Eventually(t, "a row is delivered", func() bool { return box.Stats().Delivered > 0 })
+	}), 5*time.Second)
+	testserver.Eventually(t, "a pass is complete", func() bool { return box.Stats().Passes > 0 })
+	if lost := cache.Stats().Lost; lost > 0 {
+		t.Errorf("%d invalidations were lost, want none", lost)
 	}
 }

@@ -30,6 +30,7 @@ func TestTheOutbox(t *testing.T) {
 			run("a drainer stopped in mid-batch loses and delays nothing", drainerIsStopped)
 			run("an invalidation follows its commit within a poll or two", invalidationFollowsCommit)
 			run("a backlog drains in linear time and flat memory", backlogDrains)
+			run("an outage takes little processor time, and delivery resumes soon after it", outageIsCheap)
 		})
 	}
 }

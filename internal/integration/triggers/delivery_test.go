@@ -131,9 +131,9 @@ func TestAFailedInvalidationKeepsItsRowsAndStopsNoOthers(t *testing.T) {
 		if n := len(got.take()); n != 2500 {
 			t.Errorf("%d keys reached Delete, want all 2500", n)
 		}
-		d.expectRows(1000)
-		if since, s := time.Since(before), o.Stats(); s.Errors != 1 || s.Passes != 0 || s.Delivered != 1500 || s.Lag < since {
-			t.Errorf("got %+v, want 1 error, no complete pass, 1500 delivered and a lag above %v", s, since)
+		d.expectRows(1)
+		if since, s := time.Since(before), o.Stats(); s.Errors != 1 || s.Passes != 0 || s.Delivered != 2499 || s.Lag < since {
+			t.Errorf("got %+v, want 1 error, no complete pass, 2499 delivered and a lag above %v", s, since)
 		}
 		got.during, before = nil, time.Now()
 		must(t, o.Drain(t.Context()))
