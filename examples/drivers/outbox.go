@@ -22,7 +22,7 @@ func gormOutbox(db *gorm.DB, users *cache) (*outbox.Outbox, error) {
 		return nil, err
 	}
 	return outbox.New(sqlDB, outbox.Options{Dialect: outbox.Postgres},
-		outbox.Watch("user", users.Delete, "users", "id"))
+		outbox.Watch("user", users.Delete, "users", "id").OnChangeOf("name"))
 }
 
 // gormDeleteOnUpdate adds a hook that runs where AfterUpdate does: before the commit.
