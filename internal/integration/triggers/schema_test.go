@@ -58,7 +58,7 @@ func TestARenamedKeyColumnNeedsItsTriggersMadeAgain(t *testing.T) {
 		o, got := d.products()
 		d.exec("ALTER TABLE products RENAME COLUMN id TO sku")
 		_, err := d.Exec("INSERT INTO products VALUES (1, 0)")
-		if wantFailure := d.dialect != outbox.SQLite; (err != nil) != wantFailure {
+		if wantFailure := d.dialect == outbox.MySQL; (err != nil) != wantFailure {
 			t.Errorf("the write returned %v, want a failure: %v", err, wantFailure)
 		}
 		expectError(t, o.Check(t.Context()), "key columns")

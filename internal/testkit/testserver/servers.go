@@ -74,22 +74,59 @@ func StartMemcached(t T, args ...string) *Server {
 // Postgres returns the URL of a database that may still be starting.
 func Postgres(t T) string {
 	t.Helper()
-	if url := os.Getenv("BESTBY_POSTGRES_URL"); url != "" {
+	if url := os.Getenv("BESTBY_POSTGRES_URL"); url != "" && os.Getenv("BESTBY_POSTGRES_BIN") == "" {
 		return url
 	}
-	program := "initdb"
-	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(debian) > 0 {
-		program = debian[len(debian)-1]
-	}
-	program = find(t, program, "install PostgreSQL, or set BESTBY_POSTGRES_URL")
+	return StartPostgres(t)
+}
+
+// StartPostgres is [Postgres] for a private server.
+func StartPostgres(t T, args ...string) string {
+	t.Helper()
+	data := filepath.Join(openDir(t), "data")
+	runPostgresProgram(t, "initdb", "-D", data, "-U", "test", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
+	return servePostgres(t, data, args...)
+}
+
+// StartPostgresSubscriber copies a server with pg_createsubscriber, and returns the
+// URL of the copy. The publisher needs wal_level=logical.
+func StartPostgresSubscriber(t T, publisher string) string {
+	t.Helper()
 	dir := openDir(t)
-	initdb := Command(program, "-D", filepath.Join(dir, "data"), "-U", "test", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
-	dropRoot(initdb)
-	if output, err := initdb.CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v\n%s", err, output)
+	data := filepath.Join(dir, "data")
+	runPostgresProgram(t, "pg_basebackup", "-d", publisher, "-D", data, "-R", "--no-sync", "-c", "fast")
+	t.Cleanup(func() { // pg_createsubscriber may leave a server running if it fails
+		stop := Command(postgresProgram(t, "pg_ctl"), "stop", "-D", data, "-m", "immediate")
+		dropRoot(stop)
+		_ = stop.Run()
+	})
+	runPostgresProgram(t, "pg_createsubscriber", "-D", data, "-P", publisher, "-d", "postgres", "-U", "test", "-s", dir, "-p", reservePort(t), "-t", "60")
+	return servePostgres(t, data)
+}
+
+// postgresProgram looks in the directory that BESTBY_POSTGRES_BIN names, if it is set.
+func postgresProgram(t T, name string) string {
+	t.Helper()
+	dir := os.Getenv("BESTBY_POSTGRES_BIN")
+	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); dir == "" && len(debian) > 0 {
+		dir = filepath.Dir(debian[len(debian)-1])
 	}
+	return find(t, filepath.Join(dir, name), "install PostgreSQL, or set BESTBY_POSTGRES_BIN or BESTBY_POSTGRES_URL")
+}
+
+func runPostgresProgram(t T, name string, args ...string) {
+	t.Helper()
+	cmd := Command(postgresProgram(t, name), args...)
+	dropRoot(cmd)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", name, err, output)
+	}
+}
+
+func servePostgres(t T, data string, args ...string) string {
+	t.Helper()
 	s, port := newServer(t)
-	s.command = []string{filepath.Join(filepath.Dir(program), "postgres"), "-D", filepath.Join(dir, "data"), "-h", "127.0.0.1", "-p", port, "-k", "", "-F"}
+	s.command = append([]string{postgresProgram(t, "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"}, args...)
 	s.asUser = true
 	s.Start()
 	t.Cleanup(func() { // unlike a kill, this frees its shared memory
