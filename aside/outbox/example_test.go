@@ -19,7 +19,7 @@ func ExampleOutbox_SQL() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	invalidate := func(context.Context, ...int64) error { return nil } // a Cache's Delete
 	box, err := outbox.New(new(sql.DB), outbox.Options{Dialect: outbox.Postgres}, outbox.Watch("user", invalidate, "users", "id"))
 	if err != nil {

@@ -30,16 +30,15 @@ func (postgres) literal(text string) string {
 	return delimiter + text + delimiter
 }
 
-// createTable takes no ids from a sequence, because lastval() would then give a writer
-// the outbox's id in place of its own row's. An id is 32 bits of the transaction's id,
-// and 31 of its age in microseconds. So ids rise, and no writer waits for another's.
+// postgresID uses no sequence, because lastval() would then give a writer the outbox's
+// id in place of its own row's. An id is 32 bits of the transaction's id, and 31 of
+// its age in microseconds. So ids rise, and no writer waits for another's.
+const postgresID = "((pg_current_xact_id()::text::bigint & 4294967295) << 31) + " +
+	"((date_part('epoch', clock_timestamp() - now()) * 1000000)::bigint & 2147483647)"
+
 func (d postgres) createTable() []string {
-	const (
-		transaction = "(pg_current_xact_id()::text::bigint & 4294967295)"
-		age         = "((date_part('epoch', clock_timestamp() - now()) * 1000000)::bigint & 2147483647)"
-	)
 	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint PRIMARY KEY DEFAULT (" + transaction + " << 31) + " + age + ", rule_name text NOT NULL, key_columns text NOT NULL)"}
+		" (id bigint PRIMARY KEY DEFAULT " + postgresID + ", rule_name text NOT NULL, key_columns text NOT NULL)"}
 }
 
 // deleteRows writes "id + 0" so that the index serves only the range. If the planner
@@ -59,14 +58,19 @@ func (d postgres) key(r Rule, row string) string {
 	return "json_build_array(" + listColumns(d, r, row, column) + ")::text"
 }
 
-// unchanged is true of an UPDATE that the rule ignores. It compares the stored bytes,
-// which needs no = operator and heeds no collation.
+// sameColumns compares the stored bytes of a rule's columns in two rows. That needs
+// no = operator, which json lacks, and heeds no collation.
+func (d postgres) sameColumns(r Rule, before, after string) string {
+	return "record_image_eq(ROW(" + listColumns(d, r, before, "%[1]s") + "), ROW(" + listColumns(d, r, after, "%[1]s") + "))"
+}
+
+// unchanged is true of an UPDATE that the rule ignores.
 func (d postgres) unchanged(r Rule, before, after string) string {
-	if r.onChangeOf != nil {
-		r.columns = slices.Concat(r.columns, r.onChangeOf)
-		before, after = "ROW("+listColumns(d, r, before, "%[1]s")+")", "ROW("+listColumns(d, r, after, "%[1]s")+")"
+	if r.onChangeOf == nil {
+		return "record_image_eq(" + before + ", " + after + ")"
 	}
-	return "record_image_eq(" + before + ", " + after + ")"
+	r.columns = slices.Concat(r.columns, r.onChangeOf)
+	return d.sameColumns(r, before, after)
 }
 
 // postgresFunction is the body of a trigger function. It has four steps.
@@ -83,6 +87,7 @@ const postgresFunction = `
 DECLARE
   old_key text;
   new_key text;
+  new_id bigint;
   ignored boolean;
 BEGIN
   IF current_setting('session_replication_role') = 'replica' THEN
@@ -104,15 +109,14 @@ BEGIN
   END IF;
 
   BEGIN
-    IF TG_OP = 'INSERT' THEN
-      new_key := {new key};
-    ELSIF TG_OP = 'DELETE' THEN
+    IF TG_OP = 'UPDATE' THEN
+      IF {unchanged} THEN RETURN NULL; END IF;
       old_key := {old key};
-    ELSIF {unchanged} THEN
-      RETURN NULL;
+      IF NOT {same key} THEN new_key := {new key}; END IF;
+    ELSIF TG_OP = 'INSERT' THEN
+      new_key := {new key};
     ELSE
       old_key := {old key};
-      new_key := nullif({new key}, old_key);
     END IF;
   EXCEPTION WHEN OTHERS THEN
     BEGIN
@@ -141,15 +145,18 @@ END`
 // no search_path, so the server writes the outbox's full name into it.
 func (d postgres) source(r Rule) string {
 	placeholder := "outbox_" + digest(r.name, d.key(r, "OLD"))
-	record := func(key string) string { // an id that is taken must not fail the writer
-		const untilInserted = "LOOP INSERT INTO %s_name (rule_name, key_columns) VALUES (%s, %s) ON CONFLICT DO NOTHING; EXIT WHEN FOUND; END LOOP;"
-		return fmt.Sprintf(untilInserted, placeholder, d.literal(r.name), key)
+	// An id that is taken must not fail the writer. The function draws the id itself,
+	// because the server would prepare the column's default anew for each row.
+	record := func(key string) string {
+		const untilInserted = "LOOP new_id := %s; INSERT INTO %s_name (id, rule_name, key_columns) VALUES (new_id, %s, %s) ON CONFLICT DO NOTHING; EXIT WHEN FOUND; END LOOP;"
+		return fmt.Sprintf(untilInserted, postgresID, placeholder, d.literal(r.name), key)
 	}
 	body := strings.NewReplacer(
 		"{outbox}", placeholder+"_text",
 		"{old key}", d.key(r, "OLD"),
 		"{new key}", d.key(r, "NEW"),
 		"{unchanged}", d.unchanged(r, "OLD", "NEW"),
+		"{same key}", d.sameColumns(r, "OLD", "NEW"),
 		"{select key}", d.literal("SELECT "+d.key(r, "($1)")),
 		"{select keys}", d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `),
 		"{select unchanged}", d.literal("SELECT "+d.unchanged(r, "($1)", "($2)")),

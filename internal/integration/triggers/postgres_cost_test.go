@@ -21,7 +21,7 @@ func TestWhatThePostgresTriggersCostAWriter(t *testing.T) {
 	if !*postgresCost {
 		t.Skip("pass -postgres-cost and -v to measure")
 	}
-	const rounds, updates = 9, 150
+	const rounds, updates = 25, 200
 	variants := []string{"none", "0.2", "now", "OnChangeOf"}
 	for _, shape := range []struct {
 		name           string

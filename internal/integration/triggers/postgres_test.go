@@ -31,7 +31,9 @@ func TestPostgresRecordsWritersWithOtherRightsAndSettings(t *testing.T) {
 func TestPostgresDrawsAnotherIDForOneThatIsTaken(t *testing.T) {
 	d := open(t, outbox.Postgres)
 	o, got := d.products()
-	d.exec("CREATE SEQUENCE thrice", "ALTER TABLE bestby_outbox ALTER id SET DEFAULT 1 + nextval('thrice') / 3")
+	d.exec("CREATE SEQUENCE thrice",
+		"CREATE FUNCTION clash() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$BEGIN NEW.id := 1 + nextval('thrice') / 3; RETURN NEW; END$$",
+		"CREATE TRIGGER clash BEFORE INSERT ON bestby_outbox FOR EACH ROW EXECUTE FUNCTION clash()")
 	d.exec("INSERT INTO products VALUES (1, 0), (2, 0), (3, 0), (4, 0)")
 	got.expect(t, o, 1, 2, 3, 4)
 }
