@@ -76,10 +76,11 @@ func listColumns(d dialect, r Rule, row, template string) string {
 	return strings.Join(list, ", ")
 }
 
-// selectColumns fails if the table or a column does not exist.
+// selectColumns fails if the table or a column does not exist. It returns only booleans,
+// because PostgreSQL fails a prepared statement whose result has changed its type.
 func selectColumns(d dialect, r Rule) string {
 	r.columns = slices.Concat(r.columns, r.onChangeOf)
-	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r, "watched", "%[1]s"), d.quoteTable(r.table))
+	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r, "watched", "%[1]s IS NULL"), d.quoteTable(r.table))
 }
 
 func joinIDs(ids []int64, separator string) string {

@@ -61,7 +61,7 @@ func TestARenamedKeyColumnNeedsItsTriggersMadeAgain(t *testing.T) {
 		if wantFailure := d.dialect == outbox.MySQL; (err != nil) != wantFailure {
 			t.Errorf("the write returned %v, want a failure: %v", err, wantFailure)
 		}
-		expectError(t, o.Check(t.Context()), "key columns")
+		expectError(t, o.Check(t.Context()), "rule's columns")
 		o = d.install(outbox.Watch("product", got.Delete, "products", "sku"))
 		must(t, o.Check(t.Context()))
 		d.exec("DELETE FROM bestby_outbox", "INSERT INTO products VALUES (2, 0)")
