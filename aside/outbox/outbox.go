@@ -100,11 +100,11 @@ func validate(db *sql.DB, o Options, rules []Rule) error {
 }
 
 // SQL returns the statements that create the table and the triggers. Execute each
-// string whole, in order: some contain semicolons. They are safe to run again, even
-// while others write.
+// string whole, in order: each is one line, and some contain semicolons. They are safe
+// to run again, even while others write.
 //
-// Renaming or dropping a key column breaks every write to its table on PostgreSQL
-// and MySQL, until the triggers are made again. So change the rule, and run these
+// Renaming or dropping a column that a rule names breaks every write to its table on
+// MySQL, and loses its changes on PostgreSQL. So change the rule, and run these
 // statements in the same migration. On PostgreSQL, also run them after adding a
 // partition. They do not drop the triggers of a rule that you removed or renamed.
 func (o *Outbox) SQL() []string {
@@ -119,10 +119,12 @@ func (o *Outbox) SQL() []string {
 
 // Check returns an error unless the table and every rule's triggers are there,
 // enabled and current. It refuses a connection that cannot delete from the table,
-// such as one to a read-only replica. It also refuses a schema in which changes
+// such as one to a read-only replica, and triggers whose owner lacks a privilege. It also
+// refuses a schema in which changes
 // escape the triggers:
 //
-//   - On PostgreSQL, a partition that was added after [Outbox.SQL] last ran.
+//   - On PostgreSQL, a partition that was added after [Outbox.SQL] last ran, a virtual
+//     generated column, and row-level security that hides rows from the outbox.
 //   - On MySQL, a foreign key that cascades into a watched table, and a key column
 //     of type TIMESTAMP. It cannot prevent TRUNCATE, which fires no trigger there.
 //   - On SQLite, a table where REPLACE can remove a row with another key, unless
