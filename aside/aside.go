@@ -88,6 +88,11 @@ func Write(ctx context.Context, change func(context.Context) error) error {
 // The result matches err with errors.Is, and is nil if err is.
 func RolledBack(err error) error { return invalidate.RolledBack(err) }
 
+// Bypass returns a context whose reads go to their loader, at any depth, and are neither
+// shared nor stored. It is for reading a row in order to change it. Such loads count
+// against MaxLoads, except Get inside [Write].
+func Bypass(ctx context.Context) context.Context { return cache.Bypass(ctx) }
+
 // Untracked returns a context whose reads are no dependencies of the loader that makes
 // them. Without it, what a loader returns hits only while each Cache entry that it
 // read, at any depth, is a hit with the same content.

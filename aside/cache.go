@@ -9,6 +9,7 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/local"
 )
 
@@ -32,8 +33,12 @@ type Cache[K comparable, V any] struct {
 
 // NewCache checks the options and the types K and V. It waits for no I/O.
 func NewCache[K comparable, V any](b backend.Backend, o CacheOptions[K, V]) (*Cache[K, V], error) {
+	form := entry.Readable
+	if o.HashKeys {
+		form = entry.Hashed
+	}
 	t, err := newTyped[K](b, sharedOptions[V]{
-		name: o.Name, namespace: o.Namespace, codec: o.Codec, logger: o.Logger, observer: o.Observer,
+		name: o.Name, namespace: o.Namespace, form: form, codec: o.Codec, logger: o.Logger, observer: o.Observer,
 	})
 	if err != nil {
 		return nil, named("Cache", o.Name, err)
@@ -157,6 +162,7 @@ func (c *Cache[K, V]) KeepWarm(ctx context.Context, key K, load func(context.Con
 // If any process has a local tier in this namespace, on one Redis primary, Delete waits for
 // each to drop its copies. One that does not answer delays it by at most half a second.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
+	c.typed.report.Count(EventInvalidation, len(keys))
 	names, err := c.typed.serverKeys(keys)
 	return cmp.Or(c.core.Invalidations().Delete(ctx, names), err)
 }
@@ -164,6 +170,7 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 // DeleteTag is [Cache.Delete] for all keys with any of these tags, in every Cache
 // of the namespace. Its cost does not depend on their number.
 func (c *Cache[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
+	c.typed.report.Count(EventInvalidation, len(tags))
 	return c.core.Invalidations().DeleteTags(ctx, tagKeys(tags, c.typed.space.Tag))
 }
 

@@ -309,6 +309,30 @@ func ExampleCache_SetBypass() {
 	// {tea 300} <nil>
 }
 
+func ExampleBypass() {
+	ctx, db := context.Background(), openShop()
+	defer db.Close()
+	products, id := db.products, int64(1)
+	fmt.Println(products.Load(ctx, id))
+	db.rows[id] = Product{"tea", 350} // another writer has committed, and not yet invalidated
+
+	product, err := products.Load(aside.Bypass(ctx), id) // from the database, never from the cache
+	if err != nil {
+		log.Fatal(err)
+	}
+	product.Name = "green tea"
+	db.rows[id] = product
+	fmt.Println(products.Delete(ctx, id))
+	fmt.Println(products.Load(ctx, id))
+	// Output:
+	// query 1
+	// {tea 300} <nil>
+	// query 1
+	// <nil>
+	// query 1
+	// {green tea 350} <nil>
+}
+
 func ExampleUntracked() {
 	ctx, db := context.Background(), openShop()
 	defer db.Close()

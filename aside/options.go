@@ -30,6 +30,10 @@ type CacheOptions[K comparable, V any] struct {
 	// or an environment; the default is "bb".
 	Name, Namespace string
 
+	// HashKeys gives every key the hashed form that long keys have, so that the server never
+	// sees it, as for API tokens. Changing it is like changing Name.
+	HashKeys bool
+
 	// Loader and BatchLoader answer the misses of [Cache.Load] and [Cache.LoadMany].
 	// Either one is enough. For an absent row, Loader returns [ErrNotFound],
 	// sql.ErrNoRows or one of Negative.Errors, and BatchLoader leaves the key out.

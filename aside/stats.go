@@ -21,6 +21,12 @@ type Stats struct {
 	Refreshes  int64 // keys reloaded ahead of their deadline
 	Unstorable int64 // loaded values that were not cached, as they would not come back whole
 
+	// These say why the cache did not help. At slog's debug level, each such key logs its cause.
+	Outdated      int64 // misses that found an entry which a tag, a dependency, Clear or a restart had ended
+	Bypassed      int64 // misses that could not use the server: held, owed, down or bypassed
+	Discarded     int64 // keys that were loaded under a lease, and then not stored
+	Invalidations int64 // keys and tags that were passed to Delete and DeleteTag
+
 	Audits     int64 // hits that Audit compared with the database
 	Mismatches int64 // those that it found to be wrong
 
@@ -35,6 +41,8 @@ func statsOf(r *report.Reporter, owed int) Stats {
 		Absences: r.Total(EventAbsent), Stale: r.Total(EventStale),
 		Loads: r.Total(EventLoad), LoadErrors: r.Total(EventLoadError), Refreshes: r.Total(EventRefresh),
 		Unstorable: r.Total(EventUnstorable), Audits: r.Total(EventAudit), Mismatches: r.Total(EventMismatch),
+		Outdated: r.Total(EventOutdated), Bypassed: r.Total(EventBypassed), Discarded: r.Total(EventDiscarded),
+		Invalidations: r.Total(EventInvalidation),
 		BackendErrors: r.Total(EventBackendError), Owed: int64(owed), Lost: r.Total(EventLost),
 	}
 }
@@ -60,6 +68,10 @@ const (
 	EventUnstorable   = report.Unstorable
 	EventAudit        = report.Audit
 	EventMismatch     = report.Mismatch
+	EventOutdated     = report.Outdated
+	EventBypassed     = report.Bypassed
+	EventDiscarded    = report.Discarded
+	EventInvalidation = report.Invalidation
 )
 
 // Observer feeds metrics and traces; package asideotel has one. It is given the

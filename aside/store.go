@@ -11,6 +11,7 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/cache"
+	"github.com/bestby-go/bestby/internal/entry"
 	"github.com/bestby-go/bestby/internal/store"
 	"github.com/bestby-go/bestby/ttl"
 )
@@ -39,7 +40,7 @@ type Store[K comparable, V any] struct {
 // NewStore checks the options and the types K and V. It does no I/O.
 func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*Store[K, V], error) {
 	t, err := newTyped[K](b, sharedOptions[V]{
-		name: o.Name, namespace: o.Namespace, secret: true, codec: o.Codec, logger: o.Logger, observer: o.Observer,
+		name: o.Name, namespace: o.Namespace, form: entry.Secret, codec: o.Codec, logger: o.Logger, observer: o.Observer,
 	})
 	if invalid := validForStore(o.TTL); err == nil && invalid != nil {
 		err = fmt.Errorf("the option TTL: %w", invalid)
@@ -247,6 +248,7 @@ func (s *Store[K, V]) Delete(ctx context.Context, keys ...K) error {
 	if s.closed.Load() {
 		return ErrClosed
 	}
+	s.report.Count(EventInvalidation, len(keys))
 	names, err := s.serverKeys(keys)
 	return cmp.Or(s.core.Delete(ctx, names), err)
 }
@@ -257,6 +259,7 @@ func (s *Store[K, V]) DeleteTag(ctx context.Context, tags ...string) error {
 	if s.closed.Load() {
 		return ErrClosed
 	}
+	s.report.Count(EventInvalidation, len(tags))
 	lifetimes := []ttl.Policy{s.options.TTL}
 	if s.options.TTLFor != nil {
 		lifetimes = append(lifetimes, ttl.For(longestCookie))

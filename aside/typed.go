@@ -26,7 +26,7 @@ type typed[K comparable, V any] struct {
 
 type sharedOptions[V any] struct {
 	name, namespace string
-	secret          bool
+	form            entry.Form
 	codec           Codec[V]
 	logger          *slog.Logger
 	observer        Observer
@@ -39,10 +39,10 @@ func newTyped[K comparable, V any](b backend.Backend, o sharedOptions[V]) (t typ
 	if t.space, err = entry.NewSpace(o.namespace, o.name); err != nil {
 		return t, err
 	}
-	if t.namer, err = entry.NewNamer[K](t.space, o.secret); err != nil {
+	if t.namer, err = entry.NewNamer[K](t.space, o.form); err != nil {
 		return t, fmt.Errorf("the key type: %w", err)
 	}
-	if t.plan, err = codec.New(reflect.TypeFor[V](), !o.secret); err != nil {
+	if t.plan, err = codec.New(reflect.TypeFor[V](), o.form != entry.Secret); err != nil {
 		return t, err
 	}
 	t.codec = o.codec

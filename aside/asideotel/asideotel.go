@@ -5,6 +5,8 @@
 //
 //	bestby.hits               keys answered, by bestby.cache.tier: local or backend
 //	bestby.misses             keys that needed a load, or that a Store did not find
+//	bestby.misses.outdated    those that found an entry which a tag, a dependency, Clear or a restart had ended
+//	bestby.misses.bypassed    those that could not use the server: held, owed, down or bypassed
 //	bestby.absences           answers that were "no such row"
 //	bestby.refreshes          keys reloaded ahead of their deadline
 //	bestby.loads              calls of a loader; each is also a span, bestby.load
@@ -12,6 +14,8 @@
 //	bestby.load.duration      their time, in seconds, with error.type if they failed
 //	bestby.value.stale        last good values served
 //	bestby.value.unstorable   loaded values that would not come back whole, and were not cached
+//	bestby.value.discarded    keys that were loaded under a lease, and then not stored
+//	bestby.invalidations      keys and tags that were passed to Delete and DeleteTag
 //	bestby.backend.errors     reads and writes of a key that the backend failed
 //	bestby.invalidation.owed  invalidations that are waiting now
 //	bestby.invalidation.lost  invalidations that were given up
@@ -30,7 +34,8 @@
 // A load that Get or GetMany starts is a child of its caller's span. One that Load
 // or LoadMany starts can serve several callers and outlive them, so it begins a
 // trace of its own, with a link to the span of each caller whose miss it loads.
-// Callers that only join a load that is under way get no link.
+// Callers that only join a load that is under way get no link. If none of the linked
+// spans is sampled, the load is a child of the first, and so is not sampled either.
 package asideotel
 
 import (
@@ -133,6 +138,7 @@ func (o *observer) Count(name string, event aside.Event, n int) {
 func (o *observer) StartLoad(ctx context.Context, name string, keys int) (context.Context, func(error)) {
 	start := time.Now()
 	ctx, links := takeLinks(ctx)
+	ctx = followUnsampled(ctx, links)
 	ctx, span := o.tracer.Start(ctx, "bestby.load",
 		trace.WithAttributes(cacheNameKey.String(name), keyCountKey.Int(keys)), trace.WithLinks(links...))
 	return ctx, func(err error) {

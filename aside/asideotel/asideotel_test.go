@@ -54,7 +54,7 @@ func TestMetricsAndSpans(t *testing.T) {
 		synctest.Wait()
 
 		want := `backend.errors{bestby.cache.name=row} 2, absences{bestby.cache.name=row} 1, hits{bestby.cache.name=row,bestby.cache.tier=backend} 1, hits{bestby.cache.name=row,bestby.cache.tier=local} 1, ` +
-			`invalidation.lost{bestby.cache.name=row} 0, invalidation.owed{bestby.cache.name=row} 1, loads{bestby.cache.name=row} 3, misses{bestby.cache.name=row} 3, value.stale{bestby.cache.name=row} 1, ` +
+			`invalidations{bestby.cache.name=row} 1, invalidation.lost{bestby.cache.name=row} 0, invalidation.owed{bestby.cache.name=row} 1, loads{bestby.cache.name=row} 3, misses{bestby.cache.name=row} 3, value.stale{bestby.cache.name=row} 1, ` +
 			`load.duration{bestby.cache.name=row} 2, load.duration{bestby.cache.name=row,error.type=_OTHER} 1, load.errors{bestby.cache.name=row,error.type=_OTHER} 1`
 		for _, unseen := range []string{"timeout", "canceled", "overloaded", "cycle", "closed", "unavailable"} {
 			want += ", load.errors{bestby.cache.name=row,error.type=" + unseen + "} 0"

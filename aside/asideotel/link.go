@@ -56,3 +56,12 @@ func takeLinks(load context.Context) (context.Context, []trace.Link) {
 	slices.Reverse(links)
 	return context.WithValue(load, callersKey{}, (*callers)(nil)), links
 }
+
+// followUnsampled keeps a load from starting a sampled trace for callers that were not
+// sampled. A sampler decides afresh for a span without a parent, so this gives it one.
+func followUnsampled(load context.Context, links []trace.Link) context.Context {
+	if len(links) == 0 || slices.ContainsFunc(links, func(l trace.Link) bool { return l.SpanContext.IsSampled() }) {
+		return load
+	}
+	return trace.ContextWithSpanContext(load, links[0].SpanContext)
+}

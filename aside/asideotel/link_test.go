@@ -163,3 +163,19 @@ func TestACallerWithoutASpanNeedsNoLink(t *testing.T) {
 		t.Error("got a function, want nil")
 	}
 }
+
+func TestALoadForAnUnsampledRequestStartsNoSampledTrace(t *testing.T) {
+	tr := newTracing(t)
+	c := tr.cache(t, aside.CacheOptions[int, int]{Loader: func(ctx context.Context, key int) (int, error) {
+		_, query := tr.tracer.Start(ctx, "query")
+		query.End()
+		return key, nil
+	}})
+	unsampled := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{1}})
+	if _, err := c.Load(trace.ContextWithSpanContext(t.Context(), unsampled), 1); err != nil {
+		t.Fatal(err)
+	}
+	if got := tr.spans.Started(); len(got) > 0 {
+		t.Errorf("got %d recorded spans, want none", len(got))
+	}
+}

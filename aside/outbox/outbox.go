@@ -119,9 +119,8 @@ func (o *Outbox) SQL() []string {
 
 // Check returns an error unless the table and every rule's triggers are there,
 // enabled and current. It refuses a connection that cannot delete from the table,
-// such as one to a read-only replica, and triggers whose owner lacks a privilege. It also
-// refuses a schema in which changes
-// escape the triggers:
+// such as one to a read-only replica, and triggers whose owner lacks a privilege. It
+// also refuses a schema in which changes escape the triggers:
 //
 //   - On PostgreSQL, a partition that was added after [Outbox.SQL] last ran, a virtual
 //     generated column, and row-level security that hides rows from the outbox.

@@ -32,7 +32,7 @@ type readSet struct {
 	until        entry.Millis // the first deadline among them, or 0
 	dueAt        entry.Millis // when the first of them becomes due for refresh, or 0
 	foreignUntil entry.Millis // the same among entries on other backends, which cannot be dependencies
-	uncached     bool         // an answer had no entry, so nothing could show that it has changed
+	unstorable   *reason      // set if nothing could show that an answer has changed
 	stale        bool
 }
 
@@ -51,8 +51,12 @@ func (s *scope) track(ctx context.Context, c *Cache, name string, o *Outcome) {
 	set := &s.read
 	set.exists, set.stale = true, set.stale || o.Stale
 	switch {
-	case o.entry == nil || o.Stale || o.Err != nil:
-		set.uncached = true
+	case o.Err != nil:
+		set.forbidStoring("a read inside its loader failed", c)
+	case o.Stale:
+		set.forbidStoring("a read inside its loader got a stale value", c)
+	case o.entry == nil:
+		set.forbidStoring("a read inside its loader got a value that was not stored", c)
 	case s.load.cache.commons != c.commons:
 		set.foreignUntil = earliest(set.foreignUntil, o.entry.Deadline, o.basisUntil)
 	default:
@@ -60,7 +64,15 @@ func (s *scope) track(ctx context.Context, c *Cache, name string, o *Outcome) {
 		if due := o.freshUntil(); due > entry.Now() {
 			set.dueAt = earliest(set.dueAt, due)
 		}
-		set.add(name, o.entry)
+		if !set.add(name, o.entry) {
+			set.forbidStoring("an entry changed between two reads inside its loader", c)
+		}
+	}
+}
+
+func (set *readSet) forbidStoring(cause string, inner *Cache) {
+	if set.unstorable == nil {
+		set.unstorable = &reason{cause: cause, inner: inner.config.Space.Name()}
 	}
 }
 
@@ -73,13 +85,14 @@ func earliest(times ...entry.Millis) entry.Millis {
 	return first
 }
 
-// add copies e's own basis too, so that one read can check every depth.
-func (set *readSet) add(key string, e *entry.Entry) {
+// add copies e's own basis too, so that one read can check every depth. It reports
+// whether all of that agrees with what the loader has read before.
+func (set *readSet) add(key string, e *entry.Entry) bool {
 	if set.dependencies == nil {
 		set.dependencies, set.stamps = map[dependencyID]uint64{}, map[string]uint64{}
 	}
 	if len(set.dependencies) > maxDependencies {
-		return
+		return true
 	}
 	agree := record(set.dependencies, dependencyID{key, e.Shape}, e.Content())
 	for _, d := range e.Dependencies {
@@ -88,7 +101,7 @@ func (set *readSet) add(key string, e *entry.Entry) {
 	for _, stamp := range e.Stamps {
 		agree = record(set.stamps, stamp.Tag, stamp.Version) && agree
 	}
-	set.uncached = set.uncached || !agree // something changed between two of the loader's reads
+	return agree
 }
 
 // record reports whether value agrees with what m had for key.
@@ -105,7 +118,7 @@ type basis struct {
 	stamps         []entry.Stamp
 	until, dueAt   entry.Millis
 	latestDeadline entry.Millis // that an entry with this basis may have
-	unstorable     bool
+	unstorable     *reason
 	stale          bool
 }
 
@@ -114,13 +127,13 @@ func (l *load) takeBasis(rows Rows) basis {
 	l.scope.mu.Lock()
 	defer l.scope.mu.Unlock()
 	set := &l.scope.read
-	b := basis{exists: set.exists, until: set.until, dueAt: set.dueAt, latestDeadline: earliest(set.foreignUntil), unstorable: set.uncached, stale: set.stale}
+	b := basis{exists: set.exists, until: set.until, dueAt: set.dueAt, latestDeadline: earliest(set.foreignUntil), unstorable: set.unstorable, stale: set.stale}
 	l.cache.batching.learn(&l.call, rows, set.dependencies)
 	if !b.exists {
 		return b
 	}
 	if len(set.dependencies) > maxDependencies {
-		b.unstorable = true
+		b.unstorable = &reason{cause: "its loader read too many entries"}
 		l.cache.report.Warn("a value is returned uncached", fmt.Errorf("its loader read more than %d entries", maxDependencies))
 	}
 
@@ -144,8 +157,8 @@ func (b *basis) applyTo(o *Outcome) {
 	}
 	o.derived, o.Stale = true, b.stale
 	o.basisUntil, o.basisDue = b.until, b.dueAt
-	if b.unstorable {
-		o.draft = nil
+	if b.unstorable != nil {
+		o.discard(*b.unstorable)
 	}
 	if o.draft != nil {
 		o.draft.Stamps, o.draft.Dependencies = append(o.draft.Stamps, b.stamps...), b.dependencies

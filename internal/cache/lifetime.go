@@ -85,6 +85,7 @@ func (v *view) expireWithDependencies() {
 	staleUntil := min(e.Deadline.Plus(e.Grace), v.validity.StaleUntil)
 	if v.validity.Until < e.Deadline {
 		e.Deadline, e.RefreshAt = v.validity.Until, 0
+		v.outdatedBy = entry.Ending{Cause: entry.DependencyExpired, Key: v.validity.Key}
 	}
 	e.Grace = max(0, staleUntil-e.Deadline)
 }

@@ -144,7 +144,7 @@ func (t *flightTable) newLoad(call Call, flights []*flight, why purpose, leaseTi
 func (t *flightTable) emptyLoadLocked(call Call, why purpose, leaseTimeout time.Duration) *load {
 	l := &load{cache: t.cache, call: call, purpose: why, leaseTimeout: leaseTimeout}
 	// The loads that have the slots may be waiting for the caller's transaction.
-	l.slots, l.claim = t.slotsLocked(call.depth), admit.Claim{Load: l, Exempt: call.direct}
+	l.slots, l.claim = t.slotsLocked(call.depth), admit.Claim{Load: l, Exempt: call.inWrite}
 	return l
 }
 
@@ -404,12 +404,14 @@ func (l *load) fetch(ctx context.Context, flights []*flight) ([]Outcome, error) 
 	for i, f := range flights {
 		o := &outcomes[i]
 		*o = Outcome{flight: f, marker: l.marker, down: f.seen.state == entry.Down}
-		policy, cacheable := l.cache.config.Policy, absencesAreSure
+		policy := l.cache.config.Policy
 		if o.Absent = rows.Values[i] == nil; !o.Absent {
-			policy, cacheable = l.encode(o, rows.Values[i])
+			policy = l.encode(o, rows.Values[i])
+		} else if !absencesAreSure {
+			o.discard(reason{cause: "the batch loader may have returned its row under another spelling of the key"})
 		}
-		if cacheable && f.lease.taken() {
-			o.draft = l.draft(o, policy, basis.latestDeadline)
+		if o.discarded == nil && f.lease.taken() {
+			l.draft(o, policy, basis.latestDeadline)
 		}
 		basis.applyTo(o)
 	}
@@ -429,9 +431,10 @@ func (l *load) loader() Loader {
 
 // encode puts a loaded value into o, and returns its lifetime. The first caller gets the
 // value as it decodes, so that a miss returns just what a hit will.
-func (l *load) encode(o *Outcome, value any) (policy ttl.Policy, cacheable bool) {
+func (l *load) encode(o *Outcome, value any) ttl.Policy {
 	c, key := l.cache, o.flight.query.Key
-	policy, o.tags = c.config.Values.Policy(key, value), c.config.Values.TagsFor(key, value)
+	policy := c.config.Values.Policy(key, value)
+	o.tags = c.config.Values.TagsFor(key, value)
 	o.payload, o.Value, o.Err = c.config.Values.Encode(value)
 	if o.Err == nil && o.Value == nil {
 		o.Value, o.Err = c.config.Values.Decode(o.payload)
@@ -440,20 +443,24 @@ func (l *load) encode(o *Outcome, value any) (policy ttl.Policy, cacheable bool)
 		c.report.Count(report.Unstorable, 1)
 		c.report.Warn("a value is returned uncached", o.Err)
 		o.Value, o.private, o.payload, o.Err = value, true, nil, nil
-		return policy, false
-	}
-	if err := ValidPolicy(policy); err != nil {
+		o.discard(reason{cause: "it would not come back whole from the codec"})
+	} else if err := ValidPolicy(policy); err != nil {
 		c.report.Warn("TTLFor returned an invalid policy, so the value is not cached", err)
-		return policy, false
+		o.discard(reason{cause: "TTLFor returned an invalid policy"})
 	}
-	return policy, true
+	return policy
 }
 
-// draft returns the entry to store for o, or nil. Its deadline counts from the start of
+// draft gives o the entry to store, if there is one. Its deadline counts from the start of
 // the load, when the row was certainly current.
-func (l *load) draft(o *Outcome, policy ttl.Policy, latestDeadline entry.Millis) *entry.Entry {
-	if entry.At(policy.Deadline(l.began)) <= entry.At(l.began) || l.lagsBehindClear() {
-		return nil
+func (l *load) draft(o *Outcome, policy ttl.Policy, latestDeadline entry.Millis) {
+	if entry.At(policy.Deadline(l.began)) <= entry.At(l.began) {
+		o.discard(reason{cause: "its deadline has passed"})
+		return
+	}
+	if l.lagsBehindClear() {
+		o.discard(reason{cause: "ReplicaLag has not passed since the last Clear"})
+		return
 	}
 	lease := &o.flight.lease.cell
 	e := &entry.Entry{
@@ -470,7 +477,7 @@ func (l *load) draft(o *Outcome, policy ttl.Policy, latestDeadline entry.Millis)
 		e.Kind = entry.Absent
 	}
 	l.cache.setLifetime(e, policy, latestDeadline)
-	return e
+	o.draft = e
 }
 
 // afterLoader turns what the loader returned into the results of callLoader.
@@ -629,7 +636,9 @@ func (l *load) fill(ctx context.Context, outcomes []Outcome) {
 		case ctx.Err() != nil && errors.Is(fill.err, ctx.Err()):
 			// If it has been applied after all, its lease is gone, and it is not applied twice.
 			interrupted = append(interrupted, replacement{flight: fill.flight, entry: fill.entry})
+			continue
 		}
+		l.explainDiscard(o, fill.err)
 	}
 	c.replaceLeases(ctx, removals)
 	if ctx.Err() != nil {

@@ -48,9 +48,10 @@ type Call struct {
 	depth  int    // how many loaders it is inside
 
 	// A direct call goes straight to its loader, and the result is neither shared nor
-	// stored. That is a Get inside Write, or the audit's.
+	// stored. That is a Get inside Write, a call with a context from Bypass, or the audit's.
 	direct       bool
 	directInside bool // the calls that its loader makes are direct too
+	inWrite      bool // it is a Get or a Peek inside Write
 }
 
 // Query names one key.
@@ -80,8 +81,9 @@ type view struct {
 	shape   uint32          // that this version of the program gives the key's entries
 	foreign *entry.Entry    // another version's entry, if that was written last (versions.go)
 
-	marker   uint64         // the Cache's, at that time
-	validity entry.Validity // of the entry
+	marker     uint64         // the Cache's, at that time
+	validity   entry.Validity // of the entry
+	outdatedBy entry.Ending   // what has ended the value that the key held, if anything
 
 	// maybeCached says that the key may well have a good value, so that it is worth
 	// loading only under a lease. That is so for a refresh, and after a guess.
@@ -113,6 +115,7 @@ type Outcome struct {
 	cancelled   bool         // Err says nothing of the database, so other callers must not get it
 	draft       *entry.Entry // what the fill puts in place of the lease; nil removes the lease
 	failedBatch *load        // set if Err may be the fault of another key of that load
+	discarded   *reason      // why there is no draft (explain.go)
 	derived     bool         // it rests on more than its key and that key's tags
 	tags        []string     // from TagsFor
 }
@@ -135,6 +138,11 @@ type Read struct {
 	lookup  lookup
 }
 
+type bypassKey struct{}
+
+// Bypass is aside.Bypass.
+func Bypass(ctx context.Context) context.Context { return context.WithValue(ctx, bypassKey{}, true) }
+
 // Begin starts a call. The loader is for Get.
 func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, error) {
 	call := Call{mode: mode, loader: loader, scope: scopeOf(ctx)}
@@ -142,7 +150,9 @@ func (c *Cache) Begin(ctx context.Context, mode Mode, loader Loader) (Call, erro
 		outer := &call.scope.load.call
 		call.depth, call.directInside = outer.depth+1, outer.directInside
 	}
-	call.direct = call.directInside || mode != Load && invalidate.InWrite(ctx)
+	call.directInside = call.directInside || ctx.Value(bypassKey{}) != nil
+	call.inWrite = mode != Load && invalidate.InWrite(ctx)
+	call.direct = call.directInside || call.inWrite
 	err := c.usable(ctx)
 	if err != nil {
 		call.scope.track(ctx, c, "", &Outcome{Err: err})
@@ -318,8 +328,10 @@ func (c *Cache) decodable(v *view) bool {
 func (r *Read) count() {
 	c, hits := r.cache, 0
 	for i := range r.Wants {
-		if r.Wants[i].seen.state.IsHit() {
+		if v := &r.Wants[i].seen; v.state.IsHit() {
 			hits++
+		} else {
+			r.explainMiss(v)
 		}
 	}
 	c.report.Count(report.Hit, hits)
@@ -488,9 +500,12 @@ func (l *lookup) judge(w *Want) bool {
 	v := &w.seen
 	validity := v.cell.Validity(v.marker, l, entry.At(v.at))
 	if v.cell.Cached() && len(v.cell.Stamps) < len(w.Query.Tags) { // another key's shape can equal this one's
-		validity = entry.Validity{Cause: entry.TagChanged, Key: w.Query.Tags[0]}
+		validity = entry.Validity{Ending: entry.Ending{Cause: entry.TagChanged, Key: w.Query.Tags[0]}}
 	}
 	v.validity = validity
+	if validity.Cause != entry.Unverified && v.cell.Deadline != 0 {
+		v.outdatedBy = validity.Ending
+	}
 	switch validity.Cause {
 	case entry.Unverified:
 		return false

@@ -156,7 +156,7 @@ func (v tagVersions) stamp(o *Outcome) bool {
 	}
 	stamps, _, known := v.stampsOf(o.tags)
 	if !known {
-		o.draft = nil
+		o.discard(reason{cause: "TagsFor named a tag that is held, or that was not known before the load"})
 		return false
 	}
 	o.draft.Stamps = slices.Insert(o.draft.Stamps, len(o.flight.query.Tags), stamps...)

@@ -9,20 +9,37 @@ import (
 	"strconv"
 )
 
+// Form says how a key's text goes into its server key.
+type Form uint8
+
+// The forms.
+const (
+	Readable Form = iota // as it is, unless it is long or has awkward bytes
+	Hashed               // always as those are
+	Secret               // hashed, for a Store
+	verbatim             // see ServerKey
+)
+
+// ServerKey is a key type whose text is its whole server key. With it the command can
+// delete a key of which only the hash is known.
+type ServerKey string
+
 // Namer turns a K into its server key.
 type Namer[K comparable] struct{ namer }
 
 // namer is the part of a Namer that is compiled only once.
 type namer struct {
 	space    Space
-	secret   bool
+	form     Form
 	compound appender // nil for a scalar, whose text needs no allocation
 }
 
 // NewNamer refuses a K whose equal values might differ in text, or the reverse.
-// Secret keys are always hashed.
-func NewNamer[K comparable](space Space, secret bool) (n Namer[K], err error) {
-	n.namer = namer{space: space, secret: secret}
+func NewNamer[K comparable](space Space, form Form) (n Namer[K], err error) {
+	if reflect.TypeFor[K]() == reflect.TypeFor[ServerKey]() {
+		form = verbatim
+	}
+	n.namer = namer{space: space, form: form}
 	if t := reflect.TypeFor[K](); !scalar(t) {
 		n.compound, err = appenderFor(t, cmp.Or(t.Name(), "K"), true)
 	}
@@ -61,7 +78,7 @@ func (n *namer) appendScalarName(name []byte, key reflect.Value) []byte {
 func (n *namer) appendCompoundName(name []byte, key reflect.Value) ([]byte, error) {
 	text, err := n.compound(make([]byte, 0, 64), key)
 	switch {
-	case err != nil && n.secret:
+	case err != nil && n.form != Readable:
 		return nil, fmt.Errorf("bestby: the MarshalText of a %v key failed", key.Type()) // its error may quote the key
 	case err != nil:
 		return nil, fmt.Errorf("bestby: the MarshalText of a %v key failed: %w", key.Type(), err)
@@ -70,10 +87,16 @@ func (n *namer) appendCompoundName(name []byte, key reflect.Value) ([]byte, erro
 }
 
 func (n *namer) place(name, text []byte) []byte {
-	if n.secret {
+	switch n.form {
+	case Hashed:
+		return appendHashed(name, n.space.prefix, 'k', text)
+	case Secret:
 		return appendHashed(name, n.space.prefix, 's', text)
+	case verbatim:
+		return append(name, text...)
+	default:
+		return appendReadable(name, n.space.prefix, text)
 	}
-	return appendReadable(name, n.space.prefix, text)
 }
 
 func scalar(t reflect.Type) bool {

@@ -12,7 +12,7 @@ import (
 
 func nameOf[K comparable](t rapid.TB, namespace, name string, secret bool, key K) string {
 	space, err := NewSpace(namespace, name)
-	namer, errKey := NewNamer[K](space, secret)
+	namer, errKey := NewNamer[K](space, map[bool]Form{false: Readable, true: Secret}[secret])
 	serverKey, errName := namer.Name(key)
 	if err != nil || errKey != nil || errName != nil {
 		t.Fatal(err, errKey, errName)
@@ -70,8 +70,8 @@ func TestDifferentKeysNeverCollideAndAllAreLegal(t *testing.T) {
 func TestTypesWithoutAStableTextAreRefused(t *testing.T) {
 	type hidden struct{ at time.Time }
 	refused := func(_ any, err error) bool { return err != nil }
-	if !refused(NewNamer[*int](Space{}, false)) || !refused(NewNamer[float64](Space{}, false)) || !refused(NewNamer[any](Space{}, false)) ||
-		!refused(NewNamer[*time.Time](Space{}, false)) || !refused(NewNamer[hidden](Space{}, false)) || !(hidden{}).at.IsZero() {
+	if !refused(NewNamer[*int](Space{}, Readable)) || !refused(NewNamer[float64](Space{}, Readable)) || !refused(NewNamer[any](Space{}, Readable)) ||
+		!refused(NewNamer[*time.Time](Space{}, Readable)) || !refused(NewNamer[hidden](Space{}, Readable)) || !(hidden{}).at.IsZero() {
 		t.Error("one was accepted")
 	}
 }

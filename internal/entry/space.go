@@ -39,6 +39,15 @@ func NewSpace(namespace, name string) (Space, error) {
 // Key is the server key of a Cache entry.
 func (s Space) Key(text []byte) string { return string(appendReadable(nil, s.prefix, text)) }
 
+// Hashed is Key for a Cache with HashKeys.
+func (s Space) Hashed(text []byte) string { return string(appendHashed(nil, s.prefix, 'k', text)) }
+
+// Name is the name of the Cache or Store.
+func (s Space) Name() string {
+	name, _ := url.QueryUnescape(strings.TrimSuffix(s.prefix[len(s.namespace):], ":"))
+	return name
+}
+
 // Tag is the server key of a tag that the Caches of the namespace share.
 func (s Space) Tag(tag string) string {
 	return string(appendReadable(make([]byte, 0, MaxKey), s.TagTopic()+":", []byte(tag)))

@@ -53,14 +53,38 @@ const (
 	Restarted               // it is from an earlier life of its server
 	TagChanged              // one of its tags has been deleted, or has gone from the server
 	Cleared                 // it is older than its Cache's last Clear
-	DependencyChanged       // an entry that it was built from has been deleted, or differs
+	DependencyGone          // an entry that it was built from is no longer on the server
+	DependencyChanged       // such an entry differs
+	DependencyCleared       // such an entry is older than its Cache's last Clear
 	DependencyExpired       // such an entry is past its deadline and its grace
 )
 
-// Validity is the result of [Stored.Validity].
-type Validity struct {
+func (c Cause) String() string {
+	return [...]string{
+		Valid:             "nothing has ended it",
+		Unverified:        "its basis could not be read",
+		Restarted:         "the server has restarted or failed over",
+		TagChanged:        "a tag was deleted or evicted",
+		Cleared:           "the Cache was cleared",
+		DependencyGone:    "a dependency was deleted, or has expired or been evicted",
+		DependencyChanged: "a dependency was loaded again, and differs",
+		DependencyCleared: "the Cache of a dependency was cleared",
+		DependencyExpired: "a dependency has expired",
+	}[c]
+}
+
+// IsDependency reports whether a dependency is to blame.
+func (c Cause) IsDependency() bool { return c >= DependencyGone }
+
+// Ending says what has ended an entry.
+type Ending struct {
 	Cause Cause
 	Key   string // the tag or the dependency that is the cause, if one is
+}
+
+// Validity is the result of [Stored.Validity].
+type Validity struct {
+	Ending // for a valid entry, its Key is the dependency that expires first
 
 	// These are for a valid entry. Each is the earliest among its dependencies, or Forever.
 	Until      Millis // the deadline; after it, the entry may be served only as stale
@@ -76,7 +100,7 @@ type Validity struct {
 // itself is named before any other cause but a restart.
 func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity {
 	if s.outlived() {
-		return Validity{Cause: Restarted}
+		return ended(Restarted, "")
 	}
 	result := Validity{Until: Forever, StaleUntil: Forever, DueAt: Forever}
 	for _, stamp := range s.Stamps {
@@ -84,11 +108,11 @@ func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity
 		case tag == nil:
 			result.Cause = Unverified
 		case tag.Version() != stamp.Version:
-			return Validity{Cause: TagChanged, Key: stamp.Tag}
+			return ended(TagChanged, stamp.Tag)
 		}
 	}
 	if s.Cached() && s.Deadline != 0 && s.Cleared < marker { // a lease without a value has nothing to clear
-		return Validity{Cause: Cleared}
+		return ended(Cleared, "")
 	}
 	for _, d := range s.Dependencies {
 		stored := evidence.Stored(d.Key)
@@ -98,14 +122,22 @@ func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity
 		}
 		space := SpaceOf(d.Key)
 		inner := stored.unchanged(d)
-		if inner == nil || inner.Cleared < evidence.Marker(space) {
-			return Validity{Cause: DependencyChanged, Key: d.Key}
+		switch {
+		case inner == nil && (stored.Deadline == 0 || !stored.Cached() || stored.outlived()):
+			return ended(DependencyGone, d.Key)
+		case inner == nil:
+			return ended(DependencyChanged, d.Key)
+		case inner.Cleared < evidence.Marker(space):
+			return ended(DependencyCleared, d.Key)
 		}
 		deadline, grace := evidence.Lifetime(space, inner)
 		if deadline.Plus(grace) <= now {
-			return Validity{Cause: DependencyExpired, Key: d.Key}
+			return ended(DependencyExpired, d.Key)
 		}
-		result.Until, result.StaleUntil = min(result.Until, deadline), min(result.StaleUntil, deadline.Plus(grace))
+		if deadline < result.Until {
+			result.Until, result.Key = deadline, d.Key
+		}
+		result.StaleUntil = min(result.StaleUntil, deadline.Plus(grace))
 		// If it was due already, the entry's loader has refreshed it by reading it.
 		if inner.RefreshAt > At(s.Born.Time()) && !inner.Loading(now) {
 			result.DueAt = min(result.DueAt, inner.RefreshAt)
@@ -113,6 +145,8 @@ func (s *Stored) Validity(marker uint64, evidence Evidence, now Millis) Validity
 	}
 	return result
 }
+
+func ended(cause Cause, key string) Validity { return Validity{Ending: Ending{Cause: cause, Key: key}} }
 
 // unchanged returns the entry that d records, if s still is that entry or carries it.
 func (s *Stored) unchanged(d Dependency) *Entry {

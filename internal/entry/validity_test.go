@@ -25,26 +25,26 @@ func TestValidityNamesWhatHasEndedAnEntry(t *testing.T) {
 		cause  Cause
 		key    string
 	}{
-		{"nothing", func(*world) {}, Valid, ""},
-		{"its own deadline, which is for State", func(w *world) { w.page.Deadline = 1 }, Valid, ""},
-		{"a server that tells no life", func(w *world) { w.page.ServerLife = 0 }, Valid, ""},
+		{"nothing", func(*world) {}, Valid, part},
+		{"its own deadline, which is for State", func(w *world) { w.page.Deadline = 1 }, Valid, part},
+		{"a server that tells no life", func(w *world) { w.page.ServerLife = 0 }, Valid, part},
 		{"a restart", func(w *world) { w.page.ServerLife++ }, Restarted, ""},
 		{"a Clear", func(w *world) { w.page.Cleared-- }, Cleared, ""},
 		{"a deleted tag", func(w *world) { *w.tag = Stored{} }, TagChanged, tag},
 		{"a tag from an earlier life", func(w *world) { w.tag.ServerLife++ }, TagChanged, tag},
-		{"a tag that was not read", func(w *world) { delete(w.keys, tag) }, Unverified, ""},
+		{"a tag that was not read", func(w *world) { delete(w.keys, tag) }, Unverified, part},
 		{"a part that was not read", func(w *world) { delete(w.keys, part) }, Unverified, ""},
 		{"a Clear, and a tag that was not read", func(w *world) { w.page.Cleared--; delete(w.keys, tag) }, Cleared, ""},
-		{"a deleted part", func(w *world) { *w.part = Stored{} }, DependencyChanged, part},
+		{"a deleted part", func(w *world) { *w.part = Stored{} }, DependencyGone, part},
 		{"a part that differs", func(w *world) { w.part.Payload = []byte("new") }, DependencyChanged, part},
-		{"a part from an earlier life", func(w *world) { w.part.ServerLife++ }, DependencyChanged, part},
-		{"a Clear of the part's Cache", func(w *world) { w.marker++ }, DependencyChanged, part},
+		{"a part from an earlier life", func(w *world) { w.part.ServerLife++ }, DependencyGone, part},
+		{"a Clear of the part's Cache", func(w *world) { w.marker++ }, DependencyCleared, part},
 		{"an expired part", func(w *world) { w.part.Deadline = now }, DependencyExpired, part},
-		{"a lease that carries the part", func(w *world) { w.part.Kind = Lease }, Valid, ""},
+		{"a lease that carries the part", func(w *world) { w.part.Kind = Lease }, Valid, part},
 		{"another version that carries the part", func(w *world) {
 			carried, _ := w.part.Encode(part)
 			w.part.Entry = Entry{Kind: Value, Shape: 2, Life: life, Other: Other{Bytes: carried}}
-		}, Valid, ""},
+		}, Valid, part},
 	} {
 		w := &world{
 			tag:  &Stored{Entry: *NewTag(3, 0, Forever), ServerLife: life},
@@ -56,7 +56,7 @@ func TestValidityNamesWhatHasEndedAnEntry(t *testing.T) {
 		c.change(w)
 		got := w.page.Validity(5, w.known, now)
 		if got.Cause != c.cause || got.Key != c.key || got.Cause == Valid && got.Until != now+10 {
-			t.Errorf("after %s: got %+v, want the cause %d and the key %q", c.name, got, c.cause, c.key)
+			t.Errorf("after %s: got %+v, want the cause %q and the key %q", c.name, got, c.cause, c.key)
 		}
 	}
 }

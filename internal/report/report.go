@@ -32,6 +32,10 @@ const (
 	Unstorable
 	Audit
 	Mismatch
+	Outdated
+	Bypassed
+	Discarded
+	Invalidation
 	events
 )
 
@@ -104,6 +108,19 @@ func (r *Reporter) StartLoad(ctx context.Context, keys int) (context.Context, fu
 // Log writes one line.
 func (r *Reporter) Log(level slog.Level, message string, args ...any) {
 	cmp.Or(r.logger, slog.Default()).Log(context.Background(), level, "bestby: "+message, append([]any{"name", r.name}, args...)...)
+}
+
+// Explain counts one event, and logs its cause at the debug level. Inner is the name of
+// another Cache that is to blame, or "".
+func (r *Reporter) Explain(event Event, message, cause, inner string) {
+	r.Count(event, 1)
+	switch {
+	case !cmp.Or(r.logger, slog.Default()).Enabled(context.Background(), slog.LevelDebug):
+	case inner == "":
+		r.Log(slog.LevelDebug, message, "cause", cause)
+	default:
+		r.Log(slog.LevelDebug, message, "cause", cause, "inner", inner)
+	}
 }
 
 // Warn logs a trouble that has no clear end, at most once a minute.

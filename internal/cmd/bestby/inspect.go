@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -50,6 +51,7 @@ func (k basisPart) String() string {
 
 func inspect(ctx context.Context, c *call) error {
 	showValue := c.flags.Bool("value", false, "print the value too")
+	hashed := c.flags.Bool("hashed", false, hashedUsage+"; give the key as namespace:name:text")
 	s, args, err := c.parseWithURL("KEY")
 	if err != nil {
 		return err
@@ -59,6 +61,9 @@ func inspect(ctx context.Context, c *call) error {
 		return err
 	}
 	key := args[0]
+	if space := entry.SpaceOf(key); *hashed {
+		key = serverKey(space, strings.TrimPrefix(key, space.Key(nil)), true)
+	}
 	stored, err := s.read(ctx, key)
 	if err != nil {
 		return err

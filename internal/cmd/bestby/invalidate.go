@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"regexp"
 	"sync"
 	"time"
 
@@ -17,8 +18,23 @@ import (
 	"github.com/bestby-go/bestby/ttl"
 )
 
-// anyCache can invalidate for a Cache of any type: a string key is its own text.
-type anyCache = aside.Cache[string, []byte]
+// anyCache can invalidate for a Cache of any type.
+type anyCache = aside.Cache[entry.ServerKey, []byte]
+
+const hashedUsage = "the Cache has HashKeys, so hash the text of each key"
+
+// serverKey returns the name of a key on the server. Text that is a hash already, as the
+// end of ServerKey's result can be, stays as it is.
+func serverKey(space entry.Space, text string, hashed bool) string {
+	switch isHash := regexp.MustCompile(`^#k[\w-]{43}$`); {
+	case isHash.MatchString(text):
+		return space.Key(nil) + text
+	case hashed:
+		return space.Hashed([]byte(text))
+	default:
+		return space.Key([]byte(text))
+	}
+}
 
 // A namedCache is the Cache that the command line names.
 type namedCache struct {
@@ -60,6 +76,7 @@ func deleteEntries(ctx context.Context, c *call) error {
 	var t namedCache
 	c.flags.DurationVar(&t.replicaLag, "replica-lag", 0, "keep the keys uncached for this `duration`, as the option ReplicaLag does")
 	areTags := c.flags.Bool("tags", false, "the arguments are tags, which all Caches of the namespace share")
+	hashed := c.flags.Bool("hashed", false, hashedUsage)
 	s, texts, err := t.parse(c, "KEY...")
 	if err != nil {
 		return err
@@ -69,17 +86,23 @@ func deleteEntries(ctx context.Context, c *call) error {
 		return failf(exitUsage, "--replica-lag is negative")
 	}
 
-	invalidate := (*anyCache).Delete
-	serverKey := func(text string) string { return t.space.Key([]byte(text)) }
-	if *areTags {
-		invalidate, serverKey = (*anyCache).DeleteTag, t.space.Tag
-	}
-	if err := s.invalidate(ctx, t, func(cache *anyCache) error { return invalidate(cache, ctx, texts...) }); err != nil {
-		return err
-	}
 	var result invalidated
+	var keys []entry.ServerKey
 	for _, text := range texts {
-		result.Deleted = append(result.Deleted, serverKey(text))
+		name := t.space.Tag(text)
+		if !*areTags {
+			name = serverKey(t.space, text, *hashed)
+		}
+		result.Deleted, keys = append(result.Deleted, name), append(keys, entry.ServerKey(name))
+	}
+	err = s.invalidate(ctx, t, func(cache *anyCache) error {
+		if *areTags {
+			return cache.DeleteTag(ctx, texts...)
+		}
+		return cache.Delete(ctx, keys...)
+	})
+	if err != nil {
+		return err
 	}
 	return c.print(result, result.write)
 }
@@ -140,7 +163,7 @@ func (s *server) invalidateMemcached(ctx context.Context, addr string, t namedCa
 }
 
 func (t namedCache) apply(b backend.Backend, do func(*anyCache) error) error {
-	cache, err := aside.NewCache(b, aside.CacheOptions[string, []byte]{
+	cache, err := aside.NewCache(b, aside.CacheOptions[entry.ServerKey, []byte]{
 		Namespace: t.namespace, Name: t.name, ReplicaLag: t.replicaLag,
 		TTL:    ttl.Hot(), // required, though nothing is stored
 		Logger: slog.New(slog.DiscardHandler),

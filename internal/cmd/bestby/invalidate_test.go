@@ -213,3 +213,27 @@ func TestInspectShowsThatAnEntryWasCleared(t *testing.T) {
 		}
 	})
 }
+
+func TestAHashedKeyIsInspectedAndDeletedByItsTextOrItsHash(t *testing.T) {
+	t.Parallel()
+	onEachServer(t, func(t *testing.T, site *backends.Site, url string) {
+		tokens, err := aside.NewCache(site.Open(), aside.CacheOptions[string, int]{
+			Name: "token", Namespace: "app", TTL: ttl.Hot(), HashKeys: true,
+			Loader: func(context.Context, string) (int, error) { return 1, nil },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer tokens.Close(t.Context())
+		name := tokens.ServerKey("s3cret")
+		for _, args := range [][]string{{"s3cret", "--hashed"}, {name[len("app:token:"):]}} {
+			if _, err := tokens.Load(t.Context(), "s3cret"); err != nil {
+				t.Fatal(err)
+			}
+			bestby(t, 0, words("inspect", url, name), "kind value")
+			bestby(t, 0, words("inspect", url, "app:token:s3cret", "--hashed"), name)
+			bestby(t, 0, inApp(append(words("delete", url, "token"), args...)...), "deleted "+name)
+			bestby(t, exitProblem, words("inspect", url, name), "there is no key")
+		}
+	})
+}

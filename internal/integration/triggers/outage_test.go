@@ -151,3 +151,18 @@ func TestLostTriggersFailDrainAndAreLoggedByRunWhileTheRowsAreDelivered(t *testi
 		t.Errorf("after the repair the lag is %v, want less than %v", lag, since)
 	}
 }
+
+func TestARuleOnABusyColumnShowsAsOneInvalidationForEachMiss(t *testing.T) {
+	d, cache := open(t, outbox.SQLite), idCache(t, backends.NewSite(t, "memory").Open())
+	d.exec(createProducts, "INSERT INTO products VALUES (1, 0)")
+	o := d.install(byID(cache.Delete))
+	for range 5 {
+		_, err := cache.Load(t.Context(), 1)
+		must(t, err)
+		d.exec("UPDATE products SET price = price + 1")
+		must(t, o.Drain(t.Context()))
+	}
+	if got, want := cache.Stats(), (aside.Stats{Misses: 5, Loads: 5, Invalidations: 5}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

@@ -89,7 +89,7 @@ var guards = []guard{
 		{"case tag == nil:\n\t\t\tresult.Cause = Unverified", "case tag == nil:"},
 	}},
 	{"nothing is stored after an inner answer that was not", "cache/basis.go", []edit{
-		{"unstorable: set.uncached, ", ""},
+		{"unstorable: set.unstorable, ", ""},
 	}},
 	{"a stale inner answer makes the outer one stale", "cache/basis.go", []edit{
 		{"set.stale || o.Stale", "false"},
@@ -116,7 +116,7 @@ var guards = []guard{
 
 	// Reads inside loaders.
 	{"a nested load takes a slot", "cache/load.go", []edit{
-		{"Exempt: call.direct}", "Exempt: call.direct || call.depth > 0}"},
+		{"Exempt: call.inWrite}", "Exempt: call.direct || call.depth > 0}"},
 	}},
 	{"a nested read waits for a slow query", "cache/nested.go", []edit{
 		{"case w.role == follows && f.gaveWay.Load():", "case waited >= nestedWait && w.role != loads:\nw.sharing = sharesNothing\nfallthrough\ncase w.role == follows && f.gaveWay.Load():"},
@@ -130,7 +130,7 @@ var guards = []guard{
 		{"s.Cleared < marker {", "false {"},
 	}},
 	{"a hit checks the markers of its dependencies", "entry/validity.go", []edit{
-		{" || inner.Cleared < evidence.Marker(space)", ""},
+		{"case inner.Cleared < evidence.Marker(space):", "case false:"},
 	}},
 	{"Clear waits until every process has looked", "cache/clear.go", []edit{
 		{"!task.Sleep(ctx, clearWait)", "!task.Sleep(ctx, 0)"},
