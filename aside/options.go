@@ -113,6 +113,9 @@ func validate(c *cache.Config, tier LocalOptions) error {
 	if err := cache.ValidPolicy(c.Policy); err != nil {
 		return fmt.Errorf("the option TTL: %w", err)
 	}
+	if err := checkUnit(c.Policy); err != nil {
+		return fmt.Errorf("the option TTL: %w", err)
+	}
 	if err := c.Negative.Validate(); err != nil {
 		return fmt.Errorf("the option Negative: %w", err)
 	}
@@ -132,6 +135,17 @@ func validate(c *cache.Config, tier LocalOptions) error {
 		return errors.New("the option Local.MaxAge or Local.MaxBytes is set, but Local.Size is not")
 	case tier.Size > 0 && tier.MaxAge == 0 && !announces:
 		return errors.New("the option Local.MaxAge is required: this backend cannot announce invalidations, so other processes serve an old value for that long")
+	}
+	return nil
+}
+
+// checkUnit refuses a valid policy whose lifetime is under a millisecond, as in ttl.For(3600).
+// It is not for what TTLFor returns: the time that a value has left can be that short by chance.
+func checkUnit(p ttl.Policy) error {
+	// Every fixed deadline is at least a second after the zero Time, so only a lifetime can be closer.
+	var start time.Time
+	if d := p.Deadline(start).Sub(start); d > 0 && d < time.Millisecond {
+		return fmt.Errorf("a lifetime of %v is under a millisecond; if time.Second was forgotten, write %d*time.Second", d, int64(d))
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func NewStore[K comparable, V any](b backend.Backend, o StoreOptions[K, V]) (*St
 	t, err := newTyped[K](b, sharedOptions[V]{
 		name: o.Name, namespace: o.Namespace, secret: true, codec: o.Codec, logger: o.Logger, observer: o.Observer,
 	})
-	if invalid := validForStore(o.TTL); err == nil && invalid != nil {
+	if invalid := cmp.Or(validForStore(o.TTL), checkUnit(o.TTL)); err == nil && invalid != nil {
 		err = fmt.Errorf("the option TTL: %w", invalid)
 	}
 	if err != nil {
@@ -275,12 +275,13 @@ func (s *Store[K, V]) Deadline(ctx context.Context, key K) (time.Time, error) {
 }
 
 // Expire gives key a new lifetime from now. With ttl.Forever it never expires.
+// A lifetime under a millisecond is an error, so for a fixed moment pass ttl.Until.
 func (s *Store[K, V]) Expire(ctx context.Context, key K, p ttl.Policy) error {
 	k, err := s.keyOf(key)
 	if err != nil {
 		return err
 	}
-	if err := validForStore(p); err != nil {
+	if err := cmp.Or(validForStore(p), checkUnit(p)); err != nil {
 		return fmt.Errorf("bestby: Expire: %w", err)
 	}
 	return s.core.Expire(ctx, k, p)

@@ -26,6 +26,14 @@ type Policy struct {
 	// not be listed.
 	Errors []error
 
+	// Match recognizes further errors that mean absence, where the driver has no
+	// sentinel, as with ent.IsNotFound. It is never given nil, and must be safe for
+	// concurrent use.
+	//
+	// The caller of a Cache gets [Policy.Err], and not the loader's error. For Match to
+	// be true of that too, list one such error in Errors, as in &ent.NotFoundError{}.
+	Match func(error) bool
+
 	// Disabled makes every read of an absent row go to the loader.
 	Disabled bool
 }
@@ -51,7 +59,10 @@ func (p Policy) Lifetime() time.Duration {
 
 // IsAbsent reports whether a loader's error means that there is no such row.
 func (p Policy) IsAbsent(err error) bool {
-	return slices.ContainsFunc(p.sentinels(), func(sentinel error) bool { return errors.Is(err, sentinel) })
+	if slices.ContainsFunc(p.sentinels(), func(sentinel error) bool { return errors.Is(err, sentinel) }) {
+		return true
+	}
+	return err != nil && p.Match != nil && p.Match(err)
 }
 
 // Err returns the error for an absent row. It matches every sentinel, so that

@@ -51,7 +51,8 @@ type Policy struct {
 	staleIfError time.Duration
 }
 
-// For expires a value d after it was loaded or set.
+// For expires a value d after it was loaded or set. NewCache, NewStore and Expire
+// refuse a d under a millisecond: For(3600) is a forgotten time.Second.
 func For(d time.Duration) Policy { return Policy{kind: relative, lifetime: d} }
 
 // Sliding expires a value once it has gone unused for idle, and at the latest

@@ -127,6 +127,10 @@ func parseUntil(text string, zone *time.Location) (Policy, error) {
 		if seconds < 1e8 { // such as 2031, 20310401 or a lifetime
 			return Policy{}, errors.New("is before 1973 as Unix seconds; write a date as 2031-04-01T00:00:00Z")
 		}
+		// Judge the number and not the text, since a JSON decoder may have made it 2.031040112e+11.
+		if readsAsDate(strconv.FormatFloat(math.Floor(seconds), 'f', 0, 64)) {
+			return Policy{}, ambiguousUntil(seconds)
+		}
 		return Unix(int64(min(seconds, maxUnix+1))), nil
 	}
 	text = inRFC3339Style(text)
@@ -148,6 +152,30 @@ func parseUntil(text string, zone *time.Location) (Policy, error) {
 		return Until(t), err
 	}
 	return Policy{}, errors.New("is neither Unix seconds nor a time such as 2031-04-01T00:00:00+02:00")
+}
+
+// readsAsDate reports whether digits look like a date and a time without separators.
+func readsAsDate(digits string) bool {
+	within := func(layout string, firstYear, lastYear int) bool {
+		t, err := time.Parse(layout, digits[:len(layout)])
+		return err == nil && firstYear <= t.Year() && t.Year() <= lastYear
+	}
+	switch len(digits) {
+	case 10: // real Unix times are this long, so only an exact and likely date counts
+		return within("2006010215", 2020, 2099)
+	case 12, 14: // as Unix seconds these are millennia away, so a mistyped day or hour counts too
+		return within("200601", 1970, 2199)
+	}
+	return false
+}
+
+func ambiguousUntil(seconds float64) error {
+	const cure = "write the time that you mean in the form 2031-04-01T12:00:00Z"
+	if seconds > maxUnix {
+		return errors.New("reads as a date without separators; " + cure)
+	}
+	asUnix := time.Unix(int64(seconds), 0).UTC().Format(time.RFC3339)
+	return fmt.Errorf("reads as a date and as Unix time (%s); %s", asUnix, cure)
 }
 
 // inRFC3339Style turns "2031-04-01 10:00 +02:00" into "2031-04-01T10:00+02:00".
