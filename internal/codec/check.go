@@ -57,6 +57,9 @@ func (c *check) visit(n *node, path string) {
 	}()
 
 	switch kind := n.typ.Kind(); {
+	case isEntEntity(n): // advice on each field would be to edit generated code
+		c.report(path, n.typ, "is an ent entity, which carries its database connection: "+
+			"copy the fields that you need into a struct of your own, and use that")
 	case kind == reflect.Struct:
 		c.visitStruct(n, path)
 	case n.key != nil && n.key.form == asPointer:
@@ -71,6 +74,17 @@ func (c *check) visit(n *node, path string) {
 	case n.form == impossible:
 		c.report(path, n.typ, "cannot be encoded: "+skipCure)
 	}
+}
+
+// isEntEntity knows an entity of entgo.io by the embedded struct that holds its driver.
+func isEntEntity(n *node) bool {
+	return slices.ContainsFunc(n.fields, func(f field) bool {
+		if !f.Anonymous || f.Name != "config" || f.role == skipped || f.Type.Kind() != reflect.Struct {
+			return false
+		}
+		driver, found := f.Type.FieldByName("driver")
+		return found && driver.Type.PkgPath() == "entgo.io/ent/dialect"
+	})
 }
 
 func (c *check) encodesItself(n *node) bool {
