@@ -154,19 +154,15 @@ func parseUntil(text string, zone *time.Location) (Policy, error) {
 	return Policy{}, errors.New("is neither Unix seconds nor a time such as 2031-04-01T00:00:00+02:00")
 }
 
-// readsAsDate reports whether digits look like a date and a time without separators.
+// readsAsDate reports whether digits look like a date and a time without separators. As
+// Unix seconds, those are millennia away, so a mistyped day or hour counts too. Ten digits
+// never count: real Unix times are that long.
 func readsAsDate(digits string) bool {
-	within := func(layout string, firstYear, lastYear int) bool {
-		t, err := time.Parse(layout, digits[:len(layout)])
-		return err == nil && firstYear <= t.Year() && t.Year() <= lastYear
+	if len(digits) != 12 && len(digits) != 14 {
+		return false
 	}
-	switch len(digits) {
-	case 10: // real Unix times are this long, so only an exact and likely date counts
-		return within("2006010215", 2020, 2099)
-	case 12, 14: // as Unix seconds these are millennia away, so a mistyped day or hour counts too
-		return within("200601", 1970, 2199)
-	}
-	return false
+	month, err := time.Parse("200601", digits[:6])
+	return err == nil && 1970 <= month.Year() && month.Year() < 2200
 }
 
 func ambiguousUntil(seconds float64) error {

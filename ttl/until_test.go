@@ -23,7 +23,6 @@ func loadText(t *testing.T, text string) error {
 func TestADateWithoutSeparatorsIsNotTakenForUnixTime(t *testing.T) {
 	for date, want := range map[int64]string{
 		20310401:       "write a date as",
-		2031040112:     "as a date and as Unix time (2034-05-12T",
 		203104011200:   "as a date and as Unix time (8406-",
 		203104312400:   "as a date", // April has no such day
 		20310401120000: "as a date",
@@ -44,7 +43,7 @@ func TestADateWithoutSeparatorsIsNotTakenForUnixTime(t *testing.T) {
 
 func TestPlausibleUnixTimesAreAccepted(t *testing.T) {
 	for _, seconds := range []int64{
-		1801010100, 1901010100, 2001010100, // these spell dates, but not likely ones
+		1801010100, 1901010100, 2031040112, // these spell dates too
 		2000000000, 2031043112, 2051222400, 2147483647, 4102444800, 9999999999, 253402300799,
 	} {
 		got, err := ttl.Parse("until=" + strconv.FormatInt(seconds, 10))
