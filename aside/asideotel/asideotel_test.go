@@ -49,6 +49,7 @@ func TestMetricsAndSpans(t *testing.T) {
 		read("absent", aside.ErrNotFound)
 		time.Sleep(time.Hour)
 		read("secret", errors.New("down"))
+		synctest.Wait() // a load of one second may still be renewing its lease
 		b.SetError(errors.New("down"))
 		_ = c.Delete(ctx, "secret")
 		synctest.Wait()
