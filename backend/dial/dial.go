@@ -3,11 +3,15 @@
 //	redis://[user:password@]host[:port][/db]   rediss:// for TLS
 //	redis://host:port?cluster=true             Cluster
 //	redis://sentinel:port?master_name=NAME     Sentinel
+//	unix://[user:password@]/path[?db=N]        Redis on a socket
 //	memcached://[user:password@]host[:port]    ?tls=true for TLS
 //	memory:
 //
 // Add addr=host:port to the query for each further server. If the URL has no
 // password, the one in $BESTBY_PASSWORD is used.
+//
+// A Redis URL can start with valkey:// or valkeys://, and takes the options of
+// [redis.ParseURL], [redis.ParseClusterURL] or [redis.ParseFailoverURL].
 package dial
 
 import (
@@ -34,7 +38,7 @@ type Backend interface {
 	Close() error
 }
 
-// Open returns a backend for url, with default settings. It does no I/O, and so
+// Open returns a backend for url. It does not wait for a connection, and so
 // succeeds while the server is down. Its errors never quote the URL.
 func Open(url string) (Backend, error) {
 	b, err := open(url)
@@ -73,7 +77,7 @@ type (
 )
 
 func openRedis(e *endpoint.Endpoint) (Backend, error) {
-	client := redis.NewUniversalClient(e.RedisOptions())
+	client := e.NewRedisClient()
 	b, err := goredis.New(client)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())

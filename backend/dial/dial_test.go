@@ -70,11 +70,68 @@ func TestOpenReachesASentinelsPrimary(t *testing.T) {
 	roundTrip(t, open(t, "redis://"+testserver.StartSentinel(t).Watcher.Addr+"?master_name="+testserver.MasterName))
 }
 
+func TestOpenLogsInToSentinelHoweverItIsSetUp(t *testing.T) {
+	t.Parallel()
+	s := testserver.StartSentinel(t)
+	s.Primary.Do("acl", "setuser", "app", "on", ">"+password, "~*", "&*", "+@all")
+	s.Primary.Do("acl", "setuser", "default", "-@read", "-@write", "-@scripting") // Sentinel still uses it
+	admin := testserver.Client(t, s.Watcher.Addr).Conn()                          // stays logged in
+	defer admin.Close()
+	setUser := func(name string, rules ...string) {
+		t.Helper()
+		if err := admin.ACLSetUser(t.Context(), name, rules...).Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	sentinel := s.Watcher.Addr + "?client_name=shop&min_idle_conns=1&master_name=" + testserver.MasterName
+	shared, separate := "redis://app:"+password+"@"+sentinel, sentinel+"&username=app&password="+password
+
+	t.Log("Sentinel has no login")
+	roundTrip(t, open(t, shared))
+	roundTrip(t, open(t, "redis://"+separate))
+	if clients := s.Primary.Do("client", "list"); !strings.Contains(clients, "name=shop") {
+		t.Errorf("got the clients %s, want one named shop", clients)
+	}
+
+	t.Log("Sentinel has only the password")
+	setUser("default", ">"+password)
+	roundTrip(t, open(t, shared))
+
+	t.Log("Sentinel has a login of its own")
+	setUser("default", "resetpass", ">other")
+	roundTrip(t, open(t, "redis://:other@"+separate))
+	got := make([]backend.Result, 1)
+	open(t, shared+"&dialer_retries=1&max_retries=-1").Get(backend.WithPatience(t.Context()), []string{"a"}, got)
+	if text := fmt.Sprint(got[0].Err); !strings.Contains(text, "WRONGPASS") || strings.Contains(text, password) {
+		t.Errorf("got %s, want WRONGPASS without the password", text)
+	}
+
+	t.Log("Sentinel has the same user")
+	setUser("app", "on", ">"+password, "&*", "+@all")
+	roundTrip(t, open(t, shared))
+
+	t.Log("both have only the password")
+	setUser("default", "resetpass", ">"+password)
+	s.Primary.Do("acl", "setuser", "default", "+@all", ">"+password)
+	roundTrip(t, open(t, "redis://:"+password+"@"+sentinel))
+}
+
+func TestOpenTakesTheURLsOfProvidersAndOfGoRedis(t *testing.T) {
+	t.Parallel()
+	cert, key := testserver.Certificate(t)
+	socket := filepath.Join(filepath.Dir(cert), "socket")
+	server := testserver.StartRedis(t, "--port", "0", "--tls-port", "{port}", "--tls-cert-file", cert, "--tls-key-file", key,
+		"--tls-auth-clients", "no", "--unixsocket", socket)
+	roundTrip(t, open(t, "valkeys://"+server.Addr+"?skip_verify=true&protocol=2&pool_size=2&read_timeout=3s"))
+	roundTrip(t, open(t, "unix://"+socket+"?db=2"))
+}
+
 func TestOpenReachesACluster(t *testing.T) {
 	t.Parallel()
 	addrs := testserver.DefaultRedis.StartCluster(t, false).Addrs()
 	roundTrip(t, open(t, "redis://"+addrs[0]+"?cluster=true"))
 	roundTrip(t, open(t, "redis://"+addrs[0]+"?addr="+addrs[1]))
+	roundTrip(t, open(t, "redis://"+addrs[0]+"?route_randomly=true"))
 }
 
 func TestOpenLogsInOverTLS(t *testing.T) {
@@ -138,14 +195,20 @@ func TestCloseClosesTheConnectionsToMemcached(t *testing.T) {
 
 func TestAWrongURLIsExplainedWithoutItsPassword(t *testing.T) {
 	for url, want := range map[string]string{
-		"":                                        "must start with",
-		"memory:" + password:                      `just "memory:"`,
-		"redis://:1/" + password + "@host":        "%2F",
-		"redis://host?password=" + password:       "options",
-		"memcached://host?addr=" + password:       "host:port",
-		"memcached://host/1":                      "no database number",
-		"redis://host/1?cluster=true":             "only database 0",
-		"redis://host?cluster=true&master_name=m": "not both",
+		"":                                             "must start with",
+		"memory:" + password:                           `just "memory:"`,
+		"redis://:1/" + password + "@host":             "%2F",
+		"redis://host?password=" + password:            "options",
+		"memcached://host?addr=" + password:            "host:port",
+		"memcached://host/1":                           "no database number",
+		"redis://host/1?cluster=true":                  "only database 0",
+		"redis://host?cluster=true&master_name=m":      "not both",
+		"redis://host?master_name=m&replica_only=true": "remove replica_only",
+		"redis://host?pool_size=9999999999":            "options",
+		"redis://host?dial_timeout=" + password:        "options",
+		"redis://host?addr=" + password:                "host:port",
+		"redis://host/" + password:                     "database number",
+		"unix://:1/" + password + "@/socket":           "%2F",
 	} {
 		b, err := dial.Open(url)
 		if text := fmt.Sprint(err); b != nil || !strings.Contains(text, want) || strings.Contains(text, password) {

@@ -56,7 +56,7 @@ func explainRefusal(ctx context.Context, s *server, err error) ([]*checkup, erro
 
 // firstLine sends a request on a new connection. It returns "" if no answer comes.
 func (s *server) firstLine(ctx context.Context, request string) string {
-	conn, err := s.Dial(ctx, "tcp", s.Addrs[0])
+	conn, err := s.Dial(ctx, s.Network, s.Addrs[0])
 	if err != nil {
 		return ""
 	}

@@ -39,8 +39,10 @@ Put -- before a key that starts with a dash.
 URLs:
   redis://[user:password@]host:port[/db]    rediss:// for TLS; a Cluster is detected
   redis://sentinel:port?master_name=NAME    Sentinel
+  unix://[user:password@]/path[?db=N]       Redis on a socket
   memcached://[user:password@]host:port     ?tls=true for TLS
   Add ?addr=host:port for each further server. $BESTBY_PASSWORD can hold the password.
+  A Redis URL takes go-redis's options, and can start with valkey:// or valkeys://.
 
 Exit codes:
   0  all is well

@@ -51,10 +51,8 @@ func (s *server) connect(ctx context.Context) error {
 	if s.isMemcached() {
 		return nil // each request dials
 	}
-	o := s.RedisOptions()
-	o.DialTimeout, o.ReadTimeout = timeout, timeout
-	o.DialerRetries, o.MaxRetries = 1, -1
-	s.redis = redis.NewUniversalClient(o)
+	s.FailFast()
+	s.redis = s.NewRedisClient()
 	info, err := s.redis.Info(ctx).Result()
 	isCluster := strings.Contains(info, "cluster_enabled:1")
 	switch {
@@ -65,9 +63,9 @@ func (s *server) connect(ctx context.Context) error {
 	case strings.Contains(info, "_mode:sentinel"):
 		return failf(exitUsage, "%s is a sentinel; add ?master_name=NAME to the URL", s.Addrs[0])
 	}
-	if isCluster {
+	if isCluster && s.SwitchToCluster() {
 		s.close()
-		s.redis = redis.NewClusterClient(o.Cluster())
+		s.redis = s.NewRedisClient()
 	}
 	return nil
 }
@@ -101,7 +99,7 @@ func (s *server) explain(addr string, err error) error {
 	case strings.Contains(text, `"ERROR"`):
 		text = "it answers like memcached; use memcached://"
 	case strings.Contains(text, "cluster support disabled"):
-		text = "it is not a Cluster, so remove addr= and cluster= from the URL"
+		text = "it is not a Cluster, so remove addr=, cluster= and any other Cluster option from the URL"
 	case op != nil || errors.Is(err, io.EOF) || errors.Is(err, context.DeadlineExceeded):
 		text += "; do the URL and the server agree about TLS?"
 	}
