@@ -164,8 +164,8 @@ type StoreOptions[K comparable, V any] struct {
 	// stale-if-error.
 	TTL ttl.Policy
 
-	// TTLFor chooses the lifetime in Set, Add and Upsert, as for "remember me". The zero
-	// Policy means TTL.
+	// TTLFor chooses the lifetime of a new entry. The zero Policy means TTL. To change
+	// the lifetime of an entry that exists, use [Store.Expire].
 	TTLFor func(K, V) ttl.Policy
 
 	// Tags names the groups that an entry belongs to, for [Store.DeleteTag]. It runs on

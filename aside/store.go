@@ -91,6 +91,11 @@ func (s *Store[K, V]) Get(ctx context.Context, key K) (V, error) {
 	return s.read(ctx, key, s.core.Get)
 }
 
+// Peek is [Store.Get] without renewing, as to list a user's sessions.
+func (s *Store[K, V]) Peek(ctx context.Context, key K) (V, error) {
+	return s.read(ctx, key, s.core.Peek)
+}
+
 // read decodes a payload once, though both its tags and the caller need the value.
 func (s *Store[K, V]) read(ctx context.Context, key K, get func(context.Context, store.Key, func([]byte) error) error) (V, error) {
 	var last struct {
@@ -165,15 +170,18 @@ func (s *Store[K, V]) draft(key K, v V) (d store.Draft, err error) {
 	return d, err
 }
 
-// Replace stores v if the key exists, and keeps its deadline.
+// Replace stores v if the key exists. It treats the lifetime as [Store.Update] does.
 func (s *Store[K, V]) Replace(ctx context.Context, key K, v V) error {
 	_, err := s.Update(ctx, key, func(V) (V, error) { return v, nil })
 	return err
 }
 
-// Update atomically replaces key's value with what f makes of it, keeps its
-// deadline, and returns the new value. It may run f more than once, and applies it
-// once. If f fails, Update writes nothing and returns that error.
+// Update atomically replaces key's value with what f makes of it, and returns the
+// new value. It may run f more than once, and applies it once. If f fails, Update
+// writes nothing and returns that error.
+//
+// It renews a sliding lifetime, as [Store.Get] does. A fixed deadline stays. It does
+// not call TTLFor: to change the lifetime, use [Store.Expire].
 //
 // Callers in one process take turns on a key, so f should be quick.
 func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (value V, err error) {
@@ -186,8 +194,8 @@ func (s *Store[K, V]) Update(ctx context.Context, key K, f func(V) (V, error)) (
 }
 
 // Upsert is [Store.Update] for a key that may be missing, as for a counter. Then f
-// gets the zero V and false, and its result starts a lifetime. An entry that exists
-// keeps its deadline. While a Rename to the key is unfinished, it returns [ErrExists].
+// gets the zero V and false, and its result starts a lifetime. While a Rename to the
+// key is unfinished, it returns [ErrExists].
 func (s *Store[K, V]) Upsert(ctx context.Context, key K, f func(v V, found bool) (V, error)) (value V, err error) {
 	k, err := s.keyOf(key)
 	if err != nil {

@@ -57,6 +57,7 @@ func wantStored(t *testing.T, st *store, key string, want int) {
 func onExisting(ctx context.Context, st *store, key string) map[string]func() error {
 	return map[string]func() error{
 		"Get":      func() error { return errOf(st.Get(ctx, key)) },
+		"Peek":     func() error { return errOf(st.Peek(ctx, key)) },
 		"Replace":  func() error { return st.Replace(ctx, key, 101) },
 		"Update":   func() error { return errOf(st.Update(ctx, key, increment)) },
 		"Rename":   func() error { return st.Rename(ctx, key, key+" renamed") },
@@ -193,6 +194,45 @@ func TestASessionSlidesToItsLimitAndItsTagWithIt(t *testing.T) {
 	})
 }
 
+func TestPeekDoesNotKeepASessionAlive(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		ctx, st := t.Context(), newStore(t, s, storeOptions{Tags: byHundred})
+		check(t, st.Set(ctx, "a", 100))
+		time.Sleep(20 * time.Minute)
+		got, err := st.Peek(ctx, "a")
+		check(t, err)
+		equal(t, "Peek", got, 100)
+		time.Sleep(11 * time.Minute)
+		is(t, errOf(st.Peek(ctx, "a")), aside.ErrNotFound)
+	})
+}
+
+func TestASaveRenewsASlidingLifetimeToItsLimitAndKeepsAFixedOne(t *testing.T) {
+	for name, save := range map[string]func(context.Context, *store, string) error{
+		"Update":  func(ctx context.Context, st *store, key string) error { return errOf(st.Update(ctx, key, increment)) },
+		"Replace": func(ctx context.Context, st *store, key string) error { return st.Replace(ctx, key, 101) },
+		"Upsert": func(ctx context.Context, st *store, key string) error {
+			return errOf(st.Upsert(ctx, key, func(n int, _ bool) (int, error) { return increment(n) }))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				ctx, st, start := t.Context(), newStore(t, s, storeOptions{Tags: byHundred}), time.Now()
+				check(t, errors.Join(st.Set(ctx, "sliding", 100), st.Set(ctx, "fixed", 200), st.Expire(ctx, "fixed", ttl.For(day))))
+				for range 35 {
+					time.Sleep(20 * time.Minute)
+					for key, want := range map[string]time.Duration{"sliding": min(time.Since(start)+30*time.Minute, 12*time.Hour), "fixed": day} {
+						check(t, save(ctx, st, key))
+						deadline, err := st.Deadline(ctx, key)
+						check(t, err)
+						equal(t, "the lifetime of "+key, deadline.Sub(start), want)
+					}
+				}
+			})
+		})
+	}
+}
+
 // meddling calls meddle before each request, with its number.
 type meddling struct {
 	backend.Backend
@@ -280,7 +320,7 @@ func raceLogouts(t *testing.T, atLogin storeOptions) {
 					if raced.requests >= step {
 						wantStored(t, other, key, 0)
 						wantStored(t, other, key+" renamed", 0)
-					} else if raced.applies == 0 && name != "Deadline" {
+					} else if raced.applies == 0 && name != "Deadline" && name != "Peek" {
 						t.Errorf("%s wrote nothing", name)
 					}
 				}

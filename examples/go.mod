@@ -10,9 +10,12 @@ require (
 	entgo.io/ent v0.14.6
 	github.com/alexedwards/scs/v2 v2.9.0
 	github.com/alicebob/miniredis/v2 v2.40.0
+	github.com/bestby-go/bestby/aside/asidegorilla v0.1.0
 	github.com/bestby-go/bestby/aside/asideotel v0.1.0
 	github.com/dchest/captcha v1.1.0
+	github.com/gin-contrib/sessions v1.0.4
 	github.com/gin-gonic/gin v1.12.0
+	github.com/gorilla/sessions v1.4.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
@@ -53,6 +56,8 @@ require (
 	github.com/goccy/go-yaml v1.19.2 // indirect
 	github.com/google/go-cmp v0.7.0 // indirect
 	github.com/google/uuid v1.6.0 // indirect
+	github.com/gorilla/context v1.1.2 // indirect
+	github.com/gorilla/securecookie v1.1.2 // indirect
 	github.com/hashicorp/hcl/v2 v2.18.1 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
@@ -106,3 +111,5 @@ require (
 )
 
 replace github.com/bestby-go/bestby/aside/asideotel => ../aside/asideotel
+
+replace github.com/bestby-go/bestby/aside/asidegorilla => ../aside/asidegorilla

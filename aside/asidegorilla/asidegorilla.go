@@ -27,6 +27,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/gorilla/sessions"
@@ -35,6 +36,9 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/ttl"
 )
+
+// maxIDs bounds the lookups that one request can cause with cookies of one name.
+const maxIDs = 8
 
 // Options configures a [Store]. The zero value is valid.
 type Options struct {
@@ -82,28 +86,44 @@ func (s *Store) Get(r *http.Request, name string) (*sessions.Session, error) {
 // New loads the session of the named cookie. If that is missing, unknown, expired or
 // unreadable, it returns a new session and no error. In an outage it returns
 // [aside.ErrUnavailable], and an empty session that cannot be saved.
+//
+// If the name comes more than once, New takes the first live session of the first eight ids.
 func (s *Store) New(r *http.Request, name string) (*sessions.Session, error) {
 	session := sessions.NewSession(s, name)
 	*session.Options, session.IsNew = *s.Options, true
-	cookie, err := r.Cookie(name)
-	if err != nil {
-		return session, nil //nolint:nilerr // no cookie is a first visit
+	for _, k := range keysOf(r, name) {
+		stored, err := s.records.Get(r.Context(), k)
+		if err == nil {
+			err = stored.restore(session)
+		}
+		if errors.Is(err, aside.ErrNotFound) || errors.Is(err, aside.ErrUnreadable) {
+			continue
+		}
+		if err != nil {
+			*s.originOf(session) = origin{loadErr: err}
+			return session, err
+		}
+		session.ID, session.IsNew = k.ID, false
+		from := origin{id: k.ID, options: *session.Options, renewed: stored.Renewed}
+		from.options.MaxAge = stored.MaxAge // so that Save renews if the store's has changed
+		*s.originOf(session) = from
+		break
 	}
-
-	stored, err := s.records.Get(r.Context(), key{Cookie: name, ID: cookie.Value})
-	if err == nil {
-		err = stored.restore(session)
-	}
-	if errors.Is(err, aside.ErrNotFound) || errors.Is(err, aside.ErrUnreadable) {
-		return session, nil
-	}
-	if err != nil {
-		*s.originOf(session) = origin{loadErr: err}
-		return session, err
-	}
-	session.ID, session.IsNew = cookie.Value, false
-	*s.originOf(session) = origin{id: session.ID, options: *session.Options, renewed: stored.Renewed}
 	return session, nil
+}
+
+// keysOf returns the first maxIDs ids in the cookies of this name. A browser sends one
+// cookie for each path and domain that has set the name, and the live one may not be first.
+func keysOf(r *http.Request, name string) (keys []key) {
+	for _, cookie := range r.CookiesNamed(name) {
+		if k := (key{Cookie: name, ID: cookie.Value}); k.ID != "" && !slices.Contains(keys, k) {
+			keys = append(keys, k)
+		}
+		if len(keys) == maxIDs {
+			break
+		}
+	}
+	return keys
 }
 
 // Save stores the session, or deletes it if its MaxAge is negative. If the session
@@ -129,14 +149,14 @@ func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.S
 	if from.loadErr != nil {
 		return fmt.Errorf("bestby: the session was not loaded: %w", from.loadErr)
 	}
-	stored, err := newRecord(session, options.MaxAge)
+	stored, err := newRecord(session, options.MaxAge, s.Options.MaxAge)
 	if err != nil {
 		return err
 	}
 
 	switch {
 	case from.needsNewID(session):
-		cookie.Value, err = s.issueID(r.Context(), old, stored)
+		cookie.Value, err = s.issueID(r, old, stored)
 	case from.needsRenewal(options):
 		cookie.Value, err = from.id, s.renew(r.Context(), old, stored)
 	default:
@@ -153,24 +173,36 @@ func (s *Store) Save(r *http.Request, w http.ResponseWriter, session *sessions.S
 	return nil
 }
 
-// logOut deletes the session that was loaded, or else the one that the request's cookie
-// names. The handler may not have loaded that, or only other processes can read it.
+// logOut deletes the session that was loaded, and those that the request's cookies name.
+// The handler may not have loaded one, or only other processes can read it, or the next
+// request would find it in place of the one that ended.
 func (s *Store) logOut(r *http.Request, old key) error {
-	if old.ID == "" {
-		cookie, err := r.Cookie(old.Cookie)
-		if err != nil {
-			return nil //nolint:nilerr // without a cookie there is no session to end
-		}
-		old.ID = cookie.Value
+	keys := keysOf(r, old.Cookie)
+	if old.ID != "" && !slices.Contains(keys, old) {
+		keys = append(keys, old)
 	}
-	return s.records.Delete(r.Context(), old)
+	return s.delete(r.Context(), keys)
+}
+
+func (s *Store) delete(ctx context.Context, keys []key) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return s.records.Delete(ctx, keys...)
 }
 
 // issueID stores a session under a new id, and ends the old one if there is one.
 // Unlike Rename and then Replace, it leaves the old id working if the values
 // cannot be written.
-func (s *Store) issueID(ctx context.Context, old key, stored record) (string, error) {
-	fresh := key{Cookie: old.Cookie, ID: rand.Text()}
+func (s *Store) issueID(r *http.Request, old key, stored record) (string, error) {
+	ctx, fresh := r.Context(), key{Cookie: old.Cookie, ID: rand.Text()}
+	if old.ID != "" {
+		// The next request could find another cookie's session before the new one.
+		others := slices.DeleteFunc(keysOf(r, old.Cookie), func(k key) bool { return k == old })
+		if err := s.delete(ctx, others); err != nil {
+			return "", err
+		}
+	}
 	if err := s.records.Add(ctx, fresh, stored); err != nil {
 		return "", err
 	}

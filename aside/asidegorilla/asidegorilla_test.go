@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"reflect"
 	"runtime"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
+	"github.com/bestby-go/bestby/ttl"
 )
 
 type session = sessions.Session
@@ -271,4 +273,101 @@ func TestFinishedRequestsLeaveNothingInMemory(t *testing.T) {
 		}
 		return true
 	})
+}
+
+// request loads the session that a Cookie header names, and saves it after change,
+// unless that is nil.
+func request(t *testing.T, store *Store, header string, change func(*session)) (*session, []*http.Cookie) {
+	t.Helper()
+	r, w := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+	r.Header.Set("Cookie", header)
+	s, err := store.Get(r, "sid")
+	want(t, "the load", err, nil)
+	if change != nil {
+		change(s)
+		want(t, "the save", s.Save(r, w), nil)
+	}
+	return s, w.Result().Cookies()
+}
+
+func newCookie(t *testing.T, store *Store, change func(*session)) string {
+	t.Helper()
+	s, _ := request(t, store, "", change)
+	return "sid=" + s.ID
+}
+
+func isLive(t *testing.T, store *Store, header string) bool {
+	t.Helper()
+	s, _ := request(t, store, header, nil)
+	return !s.IsNew
+}
+
+func TestALoweredMaxAgeAppliesUnlessAHandlerChoseOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := backends.NewSite(t, "memory").Open()
+		before, after := open(t, b, ""), open(t, b, "")
+		after.Options.MaxAge = 3600
+		busy, idle, remembered := newCookie(t, before, logIn), newCookie(t, before, logIn), newCookie(t, before, remember)
+
+		s, cookies := request(t, after, busy, touch)
+		if len(cookies) != 1 || cookies[0].MaxAge != 3600 {
+			t.Errorf("got the cookies %v, want one with a MaxAge of 3600", cookies)
+		}
+		deadline, _ := after.records.Deadline(t.Context(), key{Cookie: "sid", ID: s.ID})
+		want(t, "the lifetime", time.Until(deadline), time.Hour)
+
+		time.Sleep(61 * time.Minute)
+		want(t, "the idle session is live", isLive(t, after, idle), false)
+		s, _ = request(t, after, remembered, touch)
+		want(t, "the chosen MaxAge", s.Options.MaxAge, 90*defaultMaxAge)
+	})
+}
+
+func TestVersion02SharesItsSessions(t *testing.T) {
+	type record02 struct {
+		Values  []byte
+		MaxAge  int
+		Renewed time.Time
+	}
+	b := backends.NewSite(t, "memory").Open()
+	store := open(t, b, "")
+	old, err := aside.NewStore(b, aside.StoreOptions[key, record02]{Name: "gorilla", TTL: ttl.For(time.Hour)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer old.Close(t.Context())
+	s, _ := request(t, store, "", logIn)
+	saved, err := old.Update(t.Context(), key{Cookie: "sid", ID: s.ID}, func(r record02) (record02, error) { return r, nil })
+	want(t, "what 0.2 read", []any{saved.MaxAge, err}, []any{defaultMaxAge, nil})
+	s, _ = request(t, store, "sid="+s.ID, touch)
+	want(t, "the user that 0.2 saved", s.Values["user"], "ada")
+
+	store.Options.MaxAge = 3600
+	s, _ = request(t, store, "sid="+s.ID, nil)
+	want(t, "the MaxAge once this version has saved it", s.Options.MaxAge, 3600)
+}
+
+func TestTheLiveSessionIsFoundAmongCookiesOfOneName(t *testing.T) {
+	store := open(t, backends.NewSite(t, "memory").Open(), "")
+	live := newCookie(t, store, logIn)
+	for _, header := range []string{"sid=ENDED; " + live, live + "; sid=ENDED", `sid=; other={"a":1}; sid=A; sid=A; ` + live} {
+		want(t, header, isLive(t, store, header), true)
+	}
+
+	var many string
+	for i := range 100 {
+		many += "sid=" + strconv.Itoa(i) + "; "
+	}
+	misses := store.records.Stats().Misses
+	want(t, "a session behind 100 ids is found", isLive(t, store, many+live), false)
+	want(t, "lookups", store.records.Stats().Misses-misses, int64(maxIDs))
+}
+
+func TestALogoutOrALoginEndsEverySessionThatTheBrowserSent(t *testing.T) {
+	store := open(t, backends.NewSite(t, "memory").Open(), "")
+	for name, change := range map[string]func(*session){"a logout": logOut, "a login": logIn} {
+		header := "sid=ENDED; " + newCookie(t, store, logIn) + "; " + newCookie(t, store, logIn)
+		request(t, store, header, change)
+		want(t, "an old id is live after "+name, isLive(t, store, header), false)
+	}
 }

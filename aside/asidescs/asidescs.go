@@ -3,9 +3,10 @@
 //
 //	sessions := scs.New()
 //	sessions.Store = store
+//	sessions.ErrorFunc = asidescs.ErrorFunc
 //	sessions.Cookie.Secure = true
 //
-// The store cannot do that for you, because scs never shows it a cookie.
+// The store cannot turn it on for you, because scs never shows it a cookie.
 //
 // A slow request cannot undo a logout or a change of token, which is scs's word for a
 // session's id. An outage is an error, and the user of an unreadable session logs in
@@ -94,23 +95,30 @@ func (s *Store) FindCtx(ctx context.Context, token string) (data []byte, found b
 	return stored.Data, true, nil
 }
 
-// CommitCtx saves a session until expiry, or returns [ErrEnded].
+// CommitCtx saves a session until expiry, or returns [ErrEnded]. It saves a session
+// that exists even if ctx has ended because the browser left, but then creates none.
 func (s *Store) CommitCtx(ctx context.Context, token string, data []byte, expiry time.Time) error {
+	outlasting, release := task.Outlast(ctx, s.timeout)
+	defer release()
+
 	// After a server restart, a logout is repeated only for a session that was created
 	// before it. Upsert keeps the time of creation, which Set would not.
 	var existed bool
-	_, err := s.sessions.Upsert(ctx, token, func(_ session, found bool) (session, error) {
+	_, err := s.sessions.Upsert(outlasting, token, func(_ session, found bool) (session, error) {
 		next := session{Data: data, Expiry: expiry.UTC()}
 		existed = found
 		if found {
 			return next, nil
 		}
-		return next, s.checkIsNew(ctx, token)
+		if err := s.checkIsNew(outlasting, token); err != nil {
+			return next, err
+		}
+		return next, ctx.Err() // once ctx has ended, inUse may have forgotten the token
 	})
 	if err != nil || !existed {
 		return err
 	}
-	err = s.sessions.Expire(ctx, token, ttl.Until(expiry)) // Upsert kept the old deadline
+	err = s.sessions.Expire(outlasting, token, ttl.Until(expiry)) // Upsert kept the old deadline
 	if errors.Is(err, aside.ErrNotFound) {
 		return ErrEnded
 	}
@@ -125,7 +133,7 @@ func (s *Store) checkIsNew(ctx context.Context, token string) error {
 	}
 	switch _, err := s.tombstones.Get(ctx, token); {
 	case errors.Is(err, aside.ErrNotFound):
-		return ctx.Err() // once ctx has ended, inUse may have forgotten the token
+		return nil
 	case err == nil, errors.Is(err, aside.ErrUnreadable):
 		return ErrEnded
 	default:

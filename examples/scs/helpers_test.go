@@ -102,10 +102,15 @@ func (b *browser) setToken(token string) {
 	b.client.Jar.SetCookies(b.url, []*http.Cookie{{Name: "session", Value: token, Path: "/"}})
 }
 
-// startSlowRequest returns once the session is loaded. Its save must be refused.
+// startSlowRequest returns once the session is loaded. Its save must be refused, so
+// that it gets no cookie.
 func (b *browser) startSlowRequest() (finish func()) {
 	var request sync.WaitGroup
-	request.Go(func() { b.want(409, "POST", "/slow") })
+	request.Go(func() {
+		if cookies := b.want(200, "POST", "/slow"); len(cookies) > 0 {
+			b.t.Errorf("the slow request got the cookies %v, want none", cookies)
+		}
+	})
 	finish = sync.OnceFunc(func() {
 		close(b.resume)
 		request.Wait()

@@ -11,7 +11,6 @@ import (
 	"github.com/alexedwards/scs/v2"
 	"github.com/gin-gonic/gin"
 
-	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/aside/asidescs"
 	"github.com/bestby-go/bestby/examples/internal/program"
 )
@@ -34,19 +33,8 @@ func newSessions(store *asidescs.Store) *scs.SessionManager {
 	sessions.Store = store
 	sessions.IdleTimeout, sessions.Lifetime = 30*time.Minute, 12*time.Hour
 	sessions.Cookie.Secure = true // scs leaves it off
-	sessions.ErrorFunc = answerError
+	sessions.ErrorFunc = asidescs.ErrorFunc
 	return sessions
-}
-
-func answerError(w http.ResponseWriter, _ *http.Request, err error) {
-	status := http.StatusInternalServerError
-	switch {
-	case errors.Is(err, asidescs.ErrEnded):
-		status = http.StatusConflict
-	case errors.Is(err, aside.ErrUnavailable):
-		status = http.StatusServiceUnavailable
-	}
-	w.WriteHeader(status)
 }
 
 // newRouter's handlers give scs the request's context, since gin reuses its own.
@@ -55,14 +43,14 @@ func newRouter(sessions *scs.SessionManager) *gin.Engine {
 	router := gin.New()
 	router.POST("/login", func(c *gin.Context) { // a real login checks a password first
 		if err := sessions.RenewToken(c.Request.Context()); err != nil {
-			answerError(c.Writer, c.Request, err)
+			asidescs.ErrorFunc(c.Writer, c.Request, err)
 			return
 		}
 		sessions.Put(c.Request.Context(), "user", c.Query("user"))
 	})
 	router.POST("/logout", func(c *gin.Context) {
 		if err := sessions.Destroy(c.Request.Context()); err != nil {
-			answerError(c.Writer, c.Request, err)
+			asidescs.ErrorFunc(c.Writer, c.Request, err)
 		}
 	})
 	router.GET("/me", func(c *gin.Context) {

@@ -184,6 +184,53 @@ func TestALogoutTakesEffectAfterTheUserHasClosedTheTab(t *testing.T) {
 	})
 }
 
+func TestASaveTakesEffectAfterTheBrowserHasLeft(t *testing.T) {
+	backends.Each(t, func(t *testing.T, site *backends.Site) {
+		store := newStore(t, site.Open(), site.Namespace)
+		must(t, store.Commit("a", []byte("a full basket"), time.Now().Add(time.Hour)))
+		request, leave := context.WithCancel(t.Context())
+		leave()
+		must(t, store.CommitCtx(request, "a", []byte("an empty basket"), time.Now().Add(time.Hour)))
+		wantData(t, store, "a", "an empty basket")
+
+		// This could be a session whose logout has lost its tombstone.
+		err := store.CommitCtx(request, "b", []byte("data"), time.Now().Add(time.Hour))
+		if !errors.Is(err, context.Canceled) || errors.Is(err, aside.ErrUnavailable) {
+			t.Errorf("a missing session: got %v, want only context.Canceled", err)
+		}
+		wantData(t, store, "b", "")
+	})
+}
+
+func TestAPageThatLoadsWhileAnotherTabLogsInIsServed(t *testing.T) {
+	backends.Each(t, func(t *testing.T, site *backends.Site) {
+		sessions := newSessions(newStore(t, site.Open(), site.Namespace))
+		serve := func(handler http.Handler, cookie *http.Cookie) *httptest.ResponseRecorder {
+			w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/login?user=a", nil)
+			r.AddCookie(cookie)
+			sessions.LoadAndSave(handler).ServeHTTP(w, r)
+			return w
+		}
+		cookie := serve(newRouter(sessions), &http.Cookie{Name: "other"}).Result().Cookies()[0]
+		page := serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			serve(newRouter(sessions), cookie)
+			_, _ = w.Write([]byte("the page"))
+		}), cookie)
+		if set := page.Header().Get("Set-Cookie"); page.Code != 200 || page.Body.String() != "the page" || set != "" {
+			t.Errorf("got %d %q and the cookie %q, want 200, the page and no cookie", page.Code, page.Body, set)
+		}
+	})
+}
+
+func TestErrorFuncTellsAnOutageFromAFault(t *testing.T) {
+	for err, want := range map[error]int{aside.ErrUnavailable: 503, context.Canceled: 503, errors.New("a codec failed"): 500} {
+		w := httptest.NewRecorder()
+		if asidescs.ErrorFunc(w, httptest.NewRequest("GET", "/", nil), err); w.Code != want {
+			t.Errorf("%v: got %d, want %d", err, w.Code, want)
+		}
+	}
+}
+
 func TestACommitPastItsExpiryLeavesNoSession(t *testing.T) {
 	backends.Each(t, func(t *testing.T, site *backends.Site) {
 		store := newStore(t, site.Open(), site.Namespace)

@@ -89,6 +89,11 @@ func (s Store) Get(ctx context.Context, key Key, accept func(payload []byte) err
 	return err
 }
 
+// Peek gives a record's payload to accept, and leaves the record as it is.
+func (s Store) Peek(ctx context.Context, key Key, accept func(payload []byte) error) error {
+	return s.withLive(ctx, key, func(r record) (*backend.Op, error) { return nil, accept(r.Payload) })
+}
+
 // renew moves the deadline of a record that slides, if that is worth a write.
 func renew(e *entry.Entry) bool {
 	idleUntil := entry.Now().Plus(e.Idle)
@@ -175,7 +180,7 @@ func (s Store) stamp(ctx context.Context, tags []string, until entry.Millis) (st
 	return stamps, err
 }
 
-// Update replaces a record's value, and keeps its lifetime.
+// Update replaces a record's value, and renews a record that slides.
 func (s Store) Update(ctx context.Context, key Key, change func(payload []byte) (Draft, error)) error {
 	defer s.turns.take(ctx, key.Name)()
 	return s.update(ctx, key, change)
@@ -224,6 +229,7 @@ func (s Store) update(ctx context.Context, key Key, change func(payload []byte) 
 		if r.Deadline <= entry.Now() {
 			return nil, negative.ErrNotFound // it expired while change ran
 		}
+		renew(&r.Entry)
 		r.Payload, r.Stamps = d.Payload, append(kept, added...)
 		return r.rewrite()
 	})

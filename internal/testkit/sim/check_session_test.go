@@ -10,7 +10,7 @@ import (
 func (u *sessionUse) is(methods ...string) bool { return slices.Contains(methods, u.method) }
 
 func (u *sessionUse) found() bool {
-	return u.err == nil && u.is("Get", "Update", "Expire", "Rename", "Take")
+	return u.err == nil && u.is("Get", "Peek", "Update", "Expire", "Rename", "Take")
 }
 
 // revokes reports whether r ended the entry that u asked for.

@@ -90,7 +90,7 @@ func (p *process) useSession() {
 		return
 	}
 	for _, user := range []*process{p, w.anyProcess()} {
-		method := pick(w.dice, "Get", "Get", "Update", "Expire", "Rename", "Take", "Take", "Delete", "DeleteTag")
+		method := pick(w.dice, "Get", "Get", "Peek", "Update", "Expire", "Rename", "Take", "Take", "Delete", "DeleteTag")
 		w.actors.Go(func() { user.callStore(method, h) })
 	}
 }
@@ -130,6 +130,8 @@ func (p *process) callStore(method string, h handle) {
 		err = store.Set(ctx, h.key, session{ID: h.session})
 	case "Get":
 		_, err = p.store.Get(ctx, h.key)
+	case "Peek":
+		_, err = p.store.Peek(ctx, h.key)
 	case "Update":
 		_, err = p.store.Update(ctx, h.key, func(s session) (session, error) { s.Updates++; return s, nil })
 	case "Expire":
