@@ -196,9 +196,11 @@ func (c *Cache[K, V]) ServerKey(key K) string {
 func (c *Cache[K, V]) Stats() Stats { return statsOf(c.typed.report, c.core.Invalidations().Owed()) }
 
 // Close cancels loads, flushes, and stops all goroutines. It flushes until ctx ends,
-// and for at most 5 s if ctx has no deadline. What is still owed then is
-// [ErrPending], and is retried while another Cache on the backend is open; the
-// last one to close reports it with [ErrLost]. The backend stays open.
+// and for at most 5 s if ctx has no deadline. If ctx has already ended, it flushes for
+// a second. While the server is down, the Caches of one backend share those 5 s, or that second.
+//
+// What is still owed then is [ErrPending], and is retried while another Cache on the backend
+// is open; the last one to close reports it with [ErrLost]. The backend stays open.
 func (c *Cache[K, V]) Close(ctx context.Context) error {
 	return named("Cache", c.options.Name, c.core.Close(ctx))
 }

@@ -35,6 +35,9 @@ const (
 	// closeWait bounds Close when its context has no deadline.
 	closeWait = 5 * time.Second
 
+	// endedCloseWait bounds Close when its context has already ended.
+	endedCloseWait = time.Second
+
 	// loaderExitWait is how long Close waits for a loader to heed its context.
 	loaderExitWait = 250 * time.Millisecond
 )
@@ -181,16 +184,20 @@ func (c *Cache) Close(ctx context.Context) error {
 		return nil
 	}
 	c.flights.cancelLoads()
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, closeWait)
-		defer cancel()
+	began, owes := time.Now(), c.invalidations.Owed() > 0 || c.markers.restoring.Load()
+	if owes {
+		began = c.commons.beginCloseWait()
 	}
+	ctx, cancel := closeContext(ctx, began)
+	defer cancel()
 	errClear := c.markers.flush(ctx)
 	if errClear != nil && !errors.Is(errClear, invalidate.ErrLost) {
 		errClear = fmt.Errorf("%w: %w", invalidate.ErrLost, errClear)
 	}
 	errOwed := c.invalidations.Close(ctx)
+	if owes && errClear == nil && errOwed == nil {
+		c.commons.endCloseWait()
+	}
 
 	c.loaders.StopWithin(loaderExitWait)
 	c.tasks.Stop()
@@ -201,4 +208,15 @@ func (c *Cache) Close(ctx context.Context) error {
 		errOwed = nil // nothing is owed any more: it has landed, or is lost
 	}
 	return errors.Join(errClear, cmp.Or(c.invalidations.TakeLoss(), errOwed))
+}
+
+// closeContext bounds a wait of Close that counts from began.
+func closeContext(ctx context.Context, began time.Time) (context.Context, context.CancelFunc) {
+	if ctx.Err() != nil { // as it often has at shutdown; the rows have changed all the same
+		return context.WithDeadline(context.WithoutCancel(ctx), began.Add(endedCloseWait))
+	}
+	if _, bounded := ctx.Deadline(); bounded {
+		return ctx, func() {}
+	}
+	return context.WithDeadline(ctx, began.Add(closeWait))
 }

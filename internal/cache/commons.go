@@ -28,6 +28,10 @@ type cacheParts struct {
 	hub   *invalidate.Hub
 	fence *local.Fence
 	memos *local.Memos
+
+	// The commons' mutex guards these.
+	closeBegan  time.Time // when a Close began to wait for the server; zero once one has succeeded
+	closeRepaid uint64    // the hub's count at that time
 }
 
 type commonsKey struct{}
@@ -97,6 +101,26 @@ func (s *commons) remove(c *Cache) (wasLast bool) {
 		parts.memos.Close()
 	}
 	return wasLast
+}
+
+// beginCloseWait returns the time from which a Close that owes something counts its wait.
+// Caches that close during one outage share that time, so that their waits do not add up.
+func (s *commons) beginCloseWait() time.Time {
+	const oneShutdown = time.Minute
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.parts
+	if repaid := p.hub.Repaid(); repaid != p.closeRepaid || time.Since(p.closeBegan) > oneShutdown {
+		p.closeBegan, p.closeRepaid = time.Now(), repaid
+	}
+	return p.closeBegan
+}
+
+// endCloseWait notes that the server has answered, so the next Close waits afresh.
+func (s *commons) endCloseWait() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.parts.closeBegan = time.Time{}
 }
 
 // onTopic returns the Caches that an invalidation on a topic reaches.

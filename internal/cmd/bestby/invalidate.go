@@ -149,8 +149,8 @@ func (t namedCache) apply(b backend.Backend, do func(*anyCache) error) error {
 		return err
 	}
 	err = do(cache)
-	// Give Close an ended context. Otherwise it would wait to retry a failed invalidation,
-	// which do has already reported.
+	// Give Close an ended context. It then retries a failed invalidation, which do has
+	// already reported, for one second and not five.
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = cache.Close(ended)
