@@ -2,6 +2,7 @@ package invalidate
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 	"time"
 
@@ -110,58 +111,95 @@ func (e *edit) otherWriters(writers []byte, now entry.Millis) (others []byte, li
 	return others, listed
 }
 
-// addHolds notes that one more Write wants each target held.
-func (c *Client) addHolds(targets []target) {
-	h := c.hub
+// A holder is the holds of one Write in one Cache. Each is renewed apart from the
+// others, so that a large one delays only itself. The hub's mutex guards it.
+type holder struct {
+	client   *Client
+	targets  []target
+	has      map[target]bool
+	renewing bool // a renewal is under way
+}
+
+// add notes that one more Write wants each target held, unless this one did already.
+func (o *holder) add(targets []target) {
+	h := o.client.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, t := range targets {
-		h.stateOfLocked(c, t).writes++
+		if !o.has[t] {
+			o.has[t], o.targets = true, append(o.targets, t)
+			h.stateOfLocked(t).writes++
+		}
 	}
+	h.holders[o] = struct{}{}
 	if !h.renewing {
 		h.renewing = h.tasks.Go(h.renew)
 	}
 }
 
-// dropHolds undoes addHolds. Holds that are in doubt are left to lapse.
-func (c *Client) dropHolds(targets []target, inDoubt bool) {
-	h, now := c.hub, entry.Now()
+// drop undoes add. Holds that are in doubt are left to lapse.
+func (o *holder) drop(inDoubt bool) {
+	h, now, lapsed := o.client.hub, entry.Now(), false
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, t := range targets {
+	delete(h.holders, o)
+	for _, t := range o.targets {
 		s := h.keys[t.key]
+		lapsed = lapsed || s.lapsedLocked(now)
 		s.writes--
+		if s.writes == 0 {
+			s.heldUntil = 0
+		}
 		if inDoubt {
 			s.doubtUntil = now + holdTime
 		}
 	}
+	h.mu.Unlock()
+	if lapsed {
+		o.client.reportLapse()
+	}
+}
+
+// lapsedLocked reports whether a hold that a Write still needs has run out.
+func (s *keyState) lapsedLocked(now entry.Millis) bool { return s.heldUntil != 0 && s.heldUntil <= now }
+
+var errNotRenewed = errors.New("it was not renewed in time: the Write has too many keys, the server is slow or down, or the process was paused")
+
+func (c *Client) reportLapse() {
+	c.keyspace.Report.Warn("a hold has lapsed during its Write, so a crash just after the commit could leave an old value", errNotRenewed)
 }
 
 // renew runs while anything is held. It also places the holds that an outage or
 // an eviction has cost.
 func (h *Hub) renew() {
-	for ctx := h.tasks.Context(); task.Sleep(ctx, renewEvery); {
-		sender, targets, idle := h.held()
-		if idle {
+	for task.Sleep(h.tasks.Context(), renewEvery) {
+		if idle := h.startRenewals(); idle {
 			return
-		}
-		if targets != nil {
-			sender.send(ctx, targets, heedBreaker) // the end of each Write makes up for a failure
 		}
 	}
 }
 
-// held returns the targets of active Writes, and a Client that can send them.
-func (h *Hub) held() (sender *Client, targets []target, idle bool) {
+// startRenewals also forgets the keys whose doubt has ended.
+func (h *Hub) startRenewals() (idle bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for o := range h.holders {
+		if !o.renewing {
+			targets := o.targets // add only appends
+			o.renewing = h.tasks.Go(func() { o.renew(targets) })
+		}
+	}
 	now := entry.Now()
 	for _, s := range h.keys {
 		h.dropIfIdleLocked(s, now)
-		if s.writes > 0 {
-			sender, targets = s.client, append(targets, s.target)
-		}
 	}
 	h.renewing = len(h.keys) > 0
-	return sender, targets, !h.renewing
+	return !h.renewing
+}
+
+func (o *holder) renew(targets []target) {
+	h := o.client.hub
+	o.client.send(h.tasks.Context(), targets, heedBreaker) // the end of the Write makes up for a failure
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	o.renewing = false
 }

@@ -45,6 +45,7 @@ type Hub struct {
 
 	mu       sync.Mutex
 	keys     map[string]*keyState // those that are held, or being sent
+	holders  map[*holder]struct{}
 	renewing bool
 }
 
@@ -52,13 +53,14 @@ type Hub struct {
 // the local tiers of the Caches.
 func NewHub(b backend.Backend, caches Caches, forget func(key string)) *Hub {
 	return &Hub{
-		caches: caches,
-		forget: forget,
-		writer: entry.NewToken(),
-		tasks:  task.NewGroup(),
-		ledger: ledger{debts: map[string]debt{}},
-		recent: keyspace.NewJournal(b, keepInvalidations, repeat),
-		keys:   map[string]*keyState{},
+		caches:  caches,
+		forget:  forget,
+		writer:  entry.NewToken(),
+		tasks:   task.NewGroup(),
+		ledger:  ledger{debts: map[string]debt{}},
+		recent:  keyspace.NewJournal(b, keepInvalidations, repeat),
+		keys:    map[string]*keyState{},
+		holders: map[*holder]struct{}{},
 	}
 }
 

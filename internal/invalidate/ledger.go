@@ -24,7 +24,8 @@ const maxDebts = 250_000
 
 // A ledger holds the invalidations that are owed to a backend, until they land.
 type ledger struct {
-	size atomic.Int64 // of debts, so that reads take no lock while it is 0
+	size   atomic.Int64 // of debts, so that reads take no lock while it is 0
+	repaid atomic.Uint64
 
 	mu       sync.RWMutex
 	debts    map[string]debt
@@ -64,6 +65,9 @@ func (c *Client) Owed() int {
 	defer c.hub.ledger.mu.RUnlock()
 	return c.account.owed
 }
+
+// Repaid returns how many owed invalidations have landed so far.
+func (h *Hub) Repaid() uint64 { return h.ledger.repaid.Load() }
 
 type callerRetriesKey struct{}
 

@@ -90,6 +90,7 @@ func (l *ledger) settle(debts []debt, errs []error, serial uint64) (paid, lost m
 	for i := range debts {
 		switch d := l.debts[debts[i].target.key]; {
 		case errs[i] == nil && d.serial <= serial:
+			l.repaid.Add(1)
 			l.removeLocked(d, false, paid)
 		case errors.Is(errs[i], backend.ErrClosed):
 			l.removeLocked(d, true, lost)

@@ -20,9 +20,9 @@ const sendBatch = 4096
 // hub's mutex guards it.
 type keyState struct {
 	target target
-	client *Client // renews its hold
 
 	writes     int          // the Writes that hold it now
+	heldUntil  entry.Millis // when their hold lapses; 0 if none has landed
 	doubtUntil entry.Millis // until then, the commit of a failed Write may be on its way
 
 	senders int           // the calls of send that want it
@@ -33,10 +33,10 @@ type keyState struct {
 	hold    keyspace.Cell // what the last one stored, if that listed this process
 }
 
-func (h *Hub) stateOfLocked(c *Client, t target) *keyState {
+func (h *Hub) stateOfLocked(t target) *keyState {
 	s := h.keys[t.key]
 	if s == nil {
-		s = &keyState{target: t, client: c}
+		s = &keyState{target: t}
 		h.keys[t.key] = s
 	}
 	s.target.lag = max(s.target.lag, t.lag)
@@ -69,7 +69,7 @@ func (c *Client) send(ctx context.Context, targets []target, breaker breakerUse)
 	requests := make([]request, len(targets))
 	h.mu.Lock()
 	for i, t := range targets {
-		s := h.stateOfLocked(c, t)
+		s := h.stateOfLocked(t)
 		s.senders++
 		requests[i] = request{state: s, after: s.started, err: &errs[i]}
 	}
@@ -121,8 +121,11 @@ func (c *Client) advance(ctx context.Context, requests []request, breaker breake
 	switch {
 	case edits != nil:
 		errs := c.apply(ctx, edits)
-		h.record(edits, errs, ctx.Err() != nil)
+		lapsed := h.record(edits, errs, ctx.Err() != nil)
 		close(sent)
+		if lapsed {
+			c.reportLapse()
+		}
 		for i, r := range senders {
 			if errors.Is(errs[i], backend.ErrUnheard) { // that is no outage, though ctx has ended
 				*r.err = errs[i]
@@ -138,20 +141,26 @@ func (c *Client) advance(ctx context.Context, requests []request, breaker breake
 }
 
 // record notes how edits ended. If their sender has left early, its errors say nothing
-// of the server, so other callers send again.
-func (h *Hub) record(edits []edit, errs []error, senderLeft bool) {
+// of the server, so other callers send again. It reports whether a hold lapsed meanwhile.
+func (h *Hub) record(edits []edit, errs []error, senderLeft bool) (lapsed bool) {
+	now := entry.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i, e := range edits {
 		s := e.state
 		s.busy, s.hold = nil, keyspace.Cell{}
+		lapsed = lapsed || s.lapsedLocked(now)
 		if errs[i] == nil {
 			s.hold = e.stored
+			if s.writes > 0 {
+				s.heldUntil = e.lapses
+			}
 		}
 		if errs[i] == nil || !senderLeft {
 			s.ended, s.err = s.started, errs[i]
 		}
 	}
+	return lapsed
 }
 
 // apply makes each edit on the server.

@@ -3,8 +3,6 @@ package invalidate
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -17,7 +15,7 @@ type write struct {
 	ended  atomic.Bool // a context can outlive its Write
 
 	mu      sync.Mutex
-	targets map[*Client]map[target]struct{}
+	holders map[*Client]*holder
 	atEnd   []func(context.Context)
 }
 
@@ -38,7 +36,7 @@ func InWrite(ctx context.Context) bool { return writeOf(ctx) != nil }
 func Write(ctx context.Context, change func(context.Context) error) error {
 	w := writeOf(ctx)
 	if w == nil {
-		w = &write{targets: map[*Client]map[target]struct{}{}}
+		w = &write{holders: map[*Client]*holder{}}
 		ctx = context.WithValue(ctx, writeKey{}, w)
 		defer w.end(ctx)
 	}
@@ -72,16 +70,10 @@ func (w *write) hold(c *Client, targets []target) bool {
 	if w.ended.Load() {
 		return false
 	}
-	if w.targets[c] == nil {
-		w.targets[c] = map[target]struct{}{}
+	if w.holders[c] == nil {
+		w.holders[c] = &holder{client: c, has: map[target]bool{}}
 	}
-	var added []target
-	for _, t := range targets {
-		if _, held := w.targets[c][t]; !held {
-			w.targets[c][t], added = struct{}{}, append(added, t)
-		}
-	}
-	c.addHolds(added)
+	w.holders[c].add(targets)
 	return true
 }
 
@@ -94,11 +86,10 @@ func (w *write) end(ctx context.Context) {
 
 	inDoubt := w.unsure.Load() > 0
 	var all sync.WaitGroup
-	for c, set := range w.targets {
+	for c, o := range w.holders {
 		all.Go(func() {
-			targets := slices.Collect(maps.Keys(set))
-			c.dropHolds(targets, inDoubt)
-			_ = c.deliver(ctx, targets) // the ledger reports a failure
+			o.drop(inDoubt)
+			_ = c.deliver(ctx, o.targets) // the ledger reports a failure
 		})
 	}
 	for _, f := range w.atEnd {

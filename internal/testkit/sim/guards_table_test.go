@@ -32,13 +32,13 @@ var guards = []guard{
 	}},
 	{"a release keeps the hold of another Write in the process", "invalidate/hold.go", []edit{
 		{"s.writes--", "s.writes = 0"},
-		{"s := h.keys[t.key]", "s := h.stateOfLocked(c, t)"},
+		{"s := h.keys[t.key]", "s := h.stateOfLocked(t)"},
 	}},
 	{"a hold outlasts a commit that is in doubt", "invalidate/write.go", []edit{
 		{"w.unsure.Load() > 0", "false"},
 	}},
 	{"holds are renewed", "invalidate/hold.go", []edit{
-		{"if targets != nil {", "if false {"},
+		{"if !o.renewing {", "if false {"},
 	}},
 
 	// Leases.
