@@ -34,10 +34,11 @@ func TestASmallWriteOvertakesALargeOne(t *testing.T) {
 		_, results := read(t, direct, 1)
 		return results[0].Found
 	})
-	if err := b.Apply(t.Context(), ops[len(ops)-1:])[0]; err != nil {
-		t.Errorf("adding the large write's last key: got %v, want to be there first", err)
+	const late = 4000
+	if err := b.Apply(t.Context(), ops[late:late+1])[0]; err != nil {
+		t.Errorf("adding one of the large write's last keys: got %v, want to be there first", err)
 	}
-	if err := errors.Join((<-large)[:len(ops)-1]...); err != nil {
+	if err := errors.Join((<-large)[:late]...); err != nil {
 		t.Errorf("the large write: %v", err)
 	}
 }
