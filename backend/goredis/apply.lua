@@ -7,7 +7,7 @@ local ALWAYS, IF_ABSENT, IF_HEAD = '0', '1', '2'
 local FOREVER, DELETE = '0', '-1' -- any other lifetime is in ms
 
 if condition ~= ALWAYS then
-  local head = call('GETRANGE', key, '0', #match > 12 and #match - 1 or '11')
+  local head = call('GETRANGE', key, '0', #match > 12 and #match - 1 or '11') or '' -- Kvrocks answers nil for a missing key
   local found
   if type(head) ~= 'table' then
     found = head ~= '' or call('EXISTS', key) == 1

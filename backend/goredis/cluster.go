@@ -38,6 +38,8 @@ type member struct {
 func newCluster(b *Backend, client *redis.ClusterClient) *cluster {
 	c := &cluster{backend: b, client: client, isSharded: client.Options().ClusterSlots == nil}
 	c.unrouted = b.addShard("the cluster", c, client.Options().PoolSize)
+	// A migration can lead to a node that is no member.
+	client.OnNewNode(func(node *redis.Client) { addIdleHook(node) })
 	return c
 }
 

@@ -61,7 +61,7 @@ type settings struct {
 func WithTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
 
 // WithLogger sets where the backend reports, once, a server on which it cannot keep
-// a promise. The default is [slog.Default].
+// a promise, and each restart or failover that it notices. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
 
 // WithWarmFailover keeps Cache entries across a restart or a failover of Redis. That
@@ -70,7 +70,8 @@ func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logge
 func WithWarmFailover() Option { return func(s *settings) { s.keepWarm = true } }
 
 // New returns a backend over client, which stays the application's to close.
-// It does no I/O, and so succeeds while the server is down.
+// It does no I/O, and so succeeds while the server is down. It adds a hook to client,
+// which checks TLS connections that have been idle.
 func New(client redis.UniversalClient, options ...Option) (*Backend, error) {
 	s := settings{timeout: coalesce.DefaultTimeout}
 	for _, option := range options {

@@ -11,9 +11,9 @@ func replyWith(id int) *info {
 }
 
 func TestAServerThatRestartsOftenIsNotTakenForAProxy(t *testing.T) {
-	l, now := lives{warn: func(cause error) { t.Fatalf("got the warning %v", cause) }}, time.Now()
+	l, now := lives{changed: func() {}, warn: func(cause error) { t.Fatalf("got the warning %v", cause) }}, time.Now()
 	for answers := range 1000 {
-		l.learn(replyWith(answers/2), now)
+		l.learn(replyWith(1+answers/2), now)
 	}
 }
 

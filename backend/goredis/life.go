@@ -36,6 +36,9 @@ const (
 	maxDoubt       = 32
 )
 
+const causesOfNewLife = "a restart; a failover; on a server with no replica, a first replica or a backup with redis-cli --rdb, " +
+	"and again repl-backlog-ttl after that has left"
+
 var (
 	errReplica  = errors.New("goredis: the server is a replica, which may still hold what was deleted; connect to the primary")
 	errUnsteady = errors.New("master_replid keeps changing, as it does behind a proxy")
@@ -92,12 +95,16 @@ func (i *info) life() (uint64, error) {
 	if len(id) == 0 {
 		return 0, errors.New("INFO replication has no master_replid")
 	}
+	if len(bytes.Trim(id, "0")) == 0 { // as on Garnet, where it never changes
+		return 0, errors.New("master_replid is all zeros")
+	}
 	return max(1, xxhash.Sum64(id)), nil
 }
 
 // lives is what one node has told about its life.
 type lives struct {
-	warn func(cause error) // logs that the node does not tell its life
+	warn    func(cause error) // logs that the node does not tell its life
+	changed func()            // logs that the node has a new life
 
 	mu        sync.Mutex
 	current   uint64    // 0 if the node does not tell
@@ -108,6 +115,7 @@ type lives struct {
 	seen     []uint64 // the last few lives, newest last
 	doubt    int
 	unsteady bool // taken for a proxy: from when doubt reaches maxDoubt until it is 0
+	unlogged bool // a life that was never seen before has not been logged yet
 }
 
 // known returns the last life, and whether a round trip that leaves now must ask again.
@@ -165,7 +173,13 @@ func (l *lives) learn(answer *info, asked time.Time) uint64 {
 	if isNewest {
 		l.current, l.asked, l.failed = life, asked, false
 	}
+	// Waiting until no doubt is left keeps a proxy's changes out of the log.
+	hasChanged := l.unlogged && l.doubt == 0
+	l.unlogged = l.unlogged && !hasChanged && !l.unsteady
 	l.mu.Unlock()
+	if hasChanged {
+		l.changed()
+	}
 	if whyUnknown != nil {
 		l.warn(whyUnknown)
 	}
@@ -186,6 +200,7 @@ func (l *lives) updateDoubtLocked(life uint64, asked time.Time) {
 		l.doubt += doubtOfOldLife
 	default:
 		l.doubt += doubtOfNewLife
+		l.unlogged = true
 	}
 	if l.doubt >= maxDoubt {
 		l.doubt, l.unsteady = maxDoubt, true

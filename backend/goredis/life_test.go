@@ -170,3 +170,21 @@ func TestAPatientRequestOutwaitsTheBackendsOwnLimit(t *testing.T) {
 		t.Errorf("got %v, want the write to wait", err)
 	}
 }
+
+func TestANewLifeIsLoggedOnceWithItsEffectAndCauses(t *testing.T) {
+	t.Parallel()
+	for effect, options := range map[string][]goredis.Option{"were emptied": nil, "are kept": {goredis.WithWarmFailover()}} {
+		server, log := testserver.StartRedis(t), &testserver.Log{}
+		options = append(options, goredis.WithTimeout(backends.Patient), goredis.WithLogger(log.Logger()))
+		b := backends.Owned(goredis.New(testserver.Client(t, server.Addr), options...))(t)
+		first := lifeOf(t, b, "k")
+		follow(testserver.StartRedis(t), server) // which is what redis-cli --rdb does
+		testserver.Eventually(t, "the life changes", func() bool { return lifeOf(t, b, "k") != first })
+		for range 5 {
+			lifeOf(t, b, "k")
+		}
+		if log.Count("\n") != 1 || log.Count(effect) != 1 || log.Count("--rdb") != 1 {
+			t.Errorf("the log has %q, want one line with %q and the causes", log, effect)
+		}
+	}
+}

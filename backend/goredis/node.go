@@ -18,6 +18,7 @@ import (
 type node struct {
 	client  *redis.Client
 	bounded func() *redis.Client // the client with a short timeout, for all but patient requests
+	idle    *idleHook
 	lives   lives
 	rounds  rounds
 
@@ -37,7 +38,7 @@ func (b *Backend) newNode(client *redis.Client) *node {
 	// The bounded client shares the client's pool, and gives up on a dead connection
 	// some time after the callers have. It is made at first use, so that it has the
 	// hooks that the application adds while it starts.
-	n := &node{client: client}
+	n := &node{client: client, idle: addIdleHook(client)}
 	n.bounded = sync.OnceValue(func() *redis.Client {
 		bounded := client.WithTimeout(max(time.Second, 4*b.Timeout()))
 		bounded.Options().ContextTimeoutEnabled = true // for lone reads; it does not share the client's options
@@ -50,6 +51,13 @@ func (b *Backend) newNode(client *redis.Client) *node {
 	}
 	n.lives.warn = func(cause error) {
 		warn(&b.warnedOfLives, "Redis does not tell of restarts and failovers, so deleted entries can return after one", "cause", cause)
+	}
+	n.lives.changed = func() {
+		effect := "so its Cache entries were emptied"
+		if b.settings.keepWarm {
+			effect = "and its Cache entries are kept, so one whose invalidation was lost can be served"
+		}
+		b.settings.logger.Warn("bestby: Redis has a new master_replid, "+effect, "server", client.Options().Addr, "likely_causes", causesOfNewLife)
 	}
 	n.rounds.tasks, n.rounds.waiting = coalesce.Tasks(b.mux), map[string][]*round{}
 	n.rounds.warn = func(cause error) {
@@ -115,14 +123,26 @@ func (n *node) send(ctx context.Context, cmds []redis.Cmder) error {
 	if n.readOnly { // if the node has become a replica, it must redirect and not answer
 		cmds = slices.Concat([]redis.Cmder{redis.NewCmd(ctx, "readwrite")}, cmds, []redis.Cmder{redis.NewCmd(ctx, "readonly")})
 	}
-	pipe := client.Pipeline()
-	_ = pipe.Process(ctx, sentOnce{cmds[0]}) // it only queues
-	_ = pipe.BatchProcess(ctx, cmds[1:]...)
-	_, err := pipe.Exec(ctx)
+	n.idle.dropOlder(ctx, n.bounded)
+	err := execOnce(ctx, client, cmds)
+	for isUnsent(err) && ctx.Err() == nil { // each turn rids the pool of one closed connection
+		for _, cmd := range cmds {
+			cmd.SetErr(nil)
+		}
+		err = execOnce(ctx, client, cmds)
+	}
 	if isReply(err) && slices.ContainsFunc(cmds, hasFailed) {
 		return nil // the command that failed has the error
 	}
 	return err // the connection failed, or a hook did, which may leave no error in any command
+}
+
+func execOnce(ctx context.Context, client *redis.Client, cmds []redis.Cmder) error {
+	pipe := client.Pipeline()
+	_ = pipe.Process(ctx, sentOnce{cmds[0]}) // it only queues
+	_ = pipe.BatchProcess(ctx, cmds[1:]...)
+	_, err := pipe.Exec(ctx)
+	return err
 }
 
 func hasFailed(cmd redis.Cmder) bool { return cmd.Err() != nil }

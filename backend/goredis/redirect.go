@@ -133,11 +133,18 @@ func followMigration[In, Out any](ctx context.Context, owner *member, t traffic[
 		_ = pipe.Process(ctx, sentOnce{cmds[i]}) // it only queues
 	}
 	_, err := pipe.Exec(ctx)
+	var unsent []int
 	for i, cmd := range cmds {
 		if cmd.Err() == nil && cmd.Val() == nil {
 			cmd.SetErr(err) // a hook that fails may leave no error in the command
 		}
 		out[i] = t.replyOf(cmd, owner.node.lives.last())
+		if isUnsent(cmd.Err()) {
+			unsent = append(unsent, i)
+		}
+	}
+	if len(unsent) > 0 && ctx.Err() == nil {
+		withSubset(unsent, in, out, func(in []In, out []Out) { followMigration(ctx, owner, t, in, out) })
 	}
 }
 

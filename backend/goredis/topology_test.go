@@ -188,3 +188,16 @@ func watchThroughAFailover(t *testing.T, rule string) {
 	}
 	watchOn(sentinel.Replica)
 }
+
+func TestARefusedPublishIsLoggedOnceForAWholeCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.DefaultRedis.StartCluster(t, false)
+	for _, primary := range cluster.Primaries {
+		primary.Do("acl", "setuser", "default", "resetchannels")
+	}
+	b, log := openLogged(t, at(cluster.Addrs()...))
+	for _, key := range []string{"a", "b", "c", "a"} { // on all three primaries
+		mustApply(t, b, backend.Op{Key: key, Delete: true, Topic: "topic"})
+	}
+	log.wantOnly(t, "refuses PUBLISH")
+}
