@@ -111,7 +111,7 @@ func (u *checkup) checkInfo() {
 	isTooOld := major < 6 || major == 6 && minor < 2
 	u.failIf(isTooOld, "version", u.stats["redis_version"], "upgrade to Redis 6.2 or later")
 	u.failIf(u.stats["role"] == "slave", "role", u.stats["role"], "point the application at the primary; bestby never reads a replica")
-	if u.stats["master_replid"] == "" {
+	if strings.Trim(u.stats["master_replid"], "0") == "" { // Garnet gives only zeros
 		u.warn("info", "INFO has no master_replid"+blindToRestarts, blindFix)
 	}
 	u.checkConnections(u.number("connected_clients"), u.number("maxclients"), u.number("rejected_connections"), "maxclients")
