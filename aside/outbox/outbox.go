@@ -158,8 +158,10 @@ func (o *Outbox) Check(ctx context.Context) error {
 // server returns.
 func (o *Outbox) Run(ctx context.Context) error {
 	var checking sync.WaitGroup // beside the passes, since a check may wait for a migration
-	checking.Go(func() { o.keepChecking(ctx) })
 	defer checking.Wait()
+	checkCtx, stopChecking := context.WithCancel(ctx)
+	defer stopChecking() // or a panic in a rule would wait for ctx to end
+	checking.Go(func() { o.keepChecking(checkCtx) })
 	(&runner{box: o}).run(ctx)
 	return ctx.Err()
 }

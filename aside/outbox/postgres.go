@@ -52,9 +52,10 @@ func (d postgres) deleteRows(ids []int64) string {
 // end in a semicolon, and a checkout with CRLF would change a function's text.
 func (postgres) oneLine(template string) string { return strings.Join(strings.Fields(template), " ") }
 
-// key encodes a row's key. COALESCE reduces a domain to its base type.
+// key encodes a row's key. COALESCE reduces a domain to its base type. The planner may
+// evaluate the arm that is not taken, and fail on a backslash, unless to_jsonb is in it.
 func (d postgres) key(r Rule, row string) string {
-	const column = `CASE WHEN pg_typeof(COALESCE(%[1]s, NULL)) = 'bytea'::regtype THEN 'x:' || encode(%[1]s::text::bytea, 'hex') ELSE 't:' || (to_jsonb(%[1]s) #>> '{}') END`
+	const column = `CASE WHEN pg_typeof(COALESCE(%[1]s, NULL)) = 'bytea'::regtype THEN 'x:' || encode((to_jsonb(%[1]s) #>> '{}')::bytea, 'hex') ELSE 't:' || (to_jsonb(%[1]s) #>> '{}') END`
 	return "json_build_array(" + listColumns(d, r, row, column) + ")::text"
 }
 

@@ -61,6 +61,22 @@ func TestRunDeliversUntilItsContextEnds(t *testing.T) {
 	})
 }
 
+func TestAPanicInARuleLeavesRun(t *testing.T) {
+	d := open(t, outbox.SQLite)
+	d.exec(createProducts)
+	o := d.install(byID(func(context.Context, ...int64) error { panic("in the rule") }))
+	d.exec("INSERT INTO products VALUES (1, 0)")
+	recovered := make(chan any, 1)
+	go func() {
+		defer func() { recovered <- recover() }()
+		_ = o.Run(t.Context())
+	}()
+	testserver.Eventually(t, "Run ends", func() bool { return len(recovered) > 0 })
+	if got := <-recovered; got != "in the rule" {
+		t.Errorf("recovered %v, want the rule's panic", got)
+	}
+}
+
 func TestARowThatCommitsAfterHigherIDsIsDelivered(t *testing.T) {
 	on(t, onServers, func(t *testing.T, d *database) {
 		o, got := d.products()

@@ -93,6 +93,15 @@ func TestPostgresWritesGoOnAfterColumnsChangeTheirTypes(t *testing.T) {
 	}
 }
 
+func TestPostgresRecordsAKeyWithABackslashAfterItsColumnChangesType(t *testing.T) {
+	d := openPostgresSession(t)
+	d.exec("CREATE TABLE users (name varchar(20) PRIMARY KEY)")
+	var got recorder[string]
+	o := d.install(outbox.Watch("user", got.Delete, "users", "name"))
+	d.exec(`INSERT INTO users VALUES ('CORP\ann')`, "ALTER TABLE users ALTER name TYPE text", `INSERT INTO users VALUES ('CORP\bob')`)
+	got.expect(t, o, `CORP\ann`, `CORP\bob`)
+}
+
 func TestPostgresWritesGoOnAfterAColumnIsDropped(t *testing.T) {
 	d := openPostgresSession(t)
 	d.exec("CREATE TABLE products (id int, price int, visits int)", "INSERT INTO products VALUES (1, 0, 0)")
