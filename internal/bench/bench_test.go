@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/xml"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,7 +59,7 @@ func TestEveryWideOperationRunsAndTheChartIsWellFormed(t *testing.T) {
 			})
 		}
 	}
-	if err := xml.Unmarshal(drawChart([]result{{"a < b", "c", 0.1, 1, 100}}), new(struct{})); err != nil {
+	if err := xml.Unmarshal(drawChart([]pageResult{{name: "a < b", page: time.Millisecond, delete: time.Millisecond}}), new(struct{})); err != nil {
 		t.Error(err)
 	}
 }
@@ -79,6 +80,22 @@ func TestPagesCountOldRows(t *testing.T) {
 	}}
 	if got := run(forgetful).oldRows; got < 2 {
 		t.Errorf("two writes that delete nothing gave %d old rows, want at least 2", got)
+	}
+}
+
+func TestASlowLoadLeavesAnOldRowInHandWrittenCodeButNoRaceDoesInBestby(t *testing.T) {
+	const tries = 3
+	addrs := []string{testserver.Redis8.Start(t).Addr}
+	for _, c := range raceContenders() {
+		within(func(owner *scope) {
+			got := newRacetrack(owner, addrs, c).run(tries)
+			if strings.HasPrefix(c.name, "bestby") && got != (raceResult{}) {
+				t.Errorf("%s: got %+v, want no old row", c.name, got)
+			}
+			if c.name == byHandName && got.slowLoad == 0 {
+				t.Errorf("%s: got %+v, want old rows after a slow load", c.name, got)
+			}
+		})
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 )
 
-func compare(s settings) (results []result) {
+func compare(s settings) {
 	chosen := slices.DeleteFunc(rows(), func(r row) bool { return !s.only.MatchString(r.name) })
 	trace, peerCodecs := readTrace(s.trace), map[int]aside.Codec[product]{}
 	for _, r := range chosen {
@@ -29,7 +29,8 @@ func compare(s settings) (results []result) {
 		}
 	}
 	if len(chosen) > 0 {
-		fmt.Println("| Work | bestby | Best rival | Ratio (range) | Target |\n|---|---|---|---|---|")
+		s.printLine("Work", "bestby", "Best rival", "Ratio (range)", "Target")
+		s.printLine("---", "---", "---", "---", "---")
 	}
 	for _, r := range chosen {
 		r.ours = matching(r.ours, s.ours)
@@ -39,7 +40,7 @@ func compare(s settings) (results []result) {
 		within(func(owner *scope) {
 			samples := r.run(owner, s, peerCodecs[r.lineCount()], trace)
 			for _, ours := range r.ours {
-				results = append(results, r.report(ours.name, samples)...)
+				r.report(s, ours.name, samples)
 			}
 		})
 	}
@@ -47,7 +48,13 @@ func compare(s settings) (results []result) {
 		within(func(owner *scope) { footprint(owner, s) })
 	}
 	if s.only.MatchString("Pages") {
-		comparePages(s, trace)
+		results := comparePages(s, trace)
+		if s.chart != "" {
+			check(os.WriteFile(s.chart, drawChart(results), 0o644))
+		}
+	}
+	if s.only.MatchString("Races") {
+		compareRaces()
 	}
 	if s.only.MatchString("Deletes") {
 		timeWriters(s.turn, deleteCases())
@@ -55,7 +62,6 @@ func compare(s settings) (results []result) {
 	if s.only.MatchString("Listeners") {
 		timeWriters(s.turn, listenerCases())
 	}
-	return results
 }
 
 // startServer uses Redis 8, because go-zero's breaker opens against Redis 7.0.

@@ -88,20 +88,25 @@ type contender struct {
 }
 
 func goRedisCache() contender {
-	return contender{"go-redis/cache", func(a *arena) getter {
-		c := rediscache.New(&rediscache.Options{
-			Redis:   a.redis(),
-			Marshal: func(v any) ([]byte, error) { return a.codec.Marshal(v.(product)) },
-			Unmarshal: func(data []byte, v any) (err error) {
-				*v.(*product), err = a.codec.Unmarshal(data)
-				return err
-			},
-		})
-		return func(ctx context.Context, id int64) (p product, err error) {
+	return contender{"go-redis/cache", func(a *arena) getter { return openGoRedisCache(a).get }}
+}
+
+func openGoRedisCache(a *arena) instance {
+	c := rediscache.New(&rediscache.Options{
+		Redis:   a.redis(),
+		Marshal: func(v any) ([]byte, error) { return a.codec.Marshal(v.(product)) },
+		Unmarshal: func(data []byte, v any) (err error) {
+			*v.(*product), err = a.codec.Unmarshal(data)
+			return err
+		},
+	})
+	return instance{
+		get: func(ctx context.Context, id int64) (p product, err error) {
 			err = c.Once(&rediscache.Item{Ctx: ctx, Key: a.key(id), Value: &p, TTL: lifetime, Do: func(*rediscache.Item) (any, error) { return a.load(ctx, id) }})
 			return p, err
-		}
-	}}
+		},
+		delete: func(ctx context.Context, id int64) error { return c.Delete(ctx, a.key(id)) },
+	}
 }
 
 // rueidisAside makes every hit a local one unless its client-side cache is off.
@@ -132,18 +137,23 @@ func openRueidisAside(a *arena, flushDelay time.Duration, local bool) instance {
 }
 
 func goZero() contender {
-	return contender{"go-zero", func(a *arena) getter {
-		kind := map[string]string{"redis": zeroredis.NodeType, "cluster": zeroredis.ClusterType}[a.server]
-		client := must(zeroredis.NewRedis(zeroredis.RedisConf{Host: a.addrs[0], Type: kind, NonBlock: true}))
-		c := zerocache.NewNode(client, syncx.NewSingleFlight(), zerocache.NewStat(a.name), aside.ErrNotFound, zerocache.WithExpiry(lifetime))
-		return func(ctx context.Context, id int64) (p product, err error) {
+	return contender{"go-zero", func(a *arena) getter { return openGoZero(a).get }}
+}
+
+func openGoZero(a *arena) instance {
+	kind := map[string]string{"redis": zeroredis.NodeType, "cluster": zeroredis.ClusterType}[a.server]
+	client := must(zeroredis.NewRedis(zeroredis.RedisConf{Host: a.addrs[0], Type: kind, NonBlock: true}))
+	c := zerocache.NewNode(client, syncx.NewSingleFlight(), zerocache.NewStat(a.name), aside.ErrNotFound, zerocache.WithExpiry(lifetime))
+	return instance{
+		get: func(ctx context.Context, id int64) (p product, err error) {
 			err = c.TakeCtx(ctx, &p, a.key(id), func(v any) (err error) {
 				*v.(*product), err = a.load(ctx, id)
 				return err
 			})
 			return p, err
-		}
-	}}
+		},
+		delete: func(ctx context.Context, id int64) error { return c.DelCtx(ctx, a.key(id)) },
+	}
 }
 
 func libraries(local bool) []contender {

@@ -14,7 +14,8 @@ type database struct {
 	queryTime   time.Duration
 	connections chan struct{} // holds a token for each running query; nil means no limit
 	queries     atomic.Int64
-	versions    *versions // nil if no product ever changes
+	versions    *versions      // nil if no product ever changes
+	afterRead   func(id int64) // if set, load calls it between reading a row and returning it
 }
 
 func (d *database) query() {
@@ -36,7 +37,11 @@ func (d *database) row(id int64) product {
 
 func (d *database) load(_ context.Context, id int64) (product, error) {
 	d.query()
-	return d.row(id), nil
+	p := d.row(id)
+	if d.afterRead != nil {
+		d.afterRead(id)
+	}
+	return p, nil
 }
 
 func (d *database) loadMany(_ context.Context, ids []int64) (map[int64]product, error) {

@@ -19,12 +19,14 @@ import (
 )
 
 type settings struct {
-	rounds int
-	turn   time.Duration
-	trace  string
-	only   *regexp.Regexp
-	who    *regexp.Regexp
-	ours   *regexp.Regexp
+	rounds  int
+	turn    time.Duration
+	trace   string
+	only    *regexp.Regexp
+	who     *regexp.Regexp
+	ours    *regexp.Regexp
+	targets bool
+	chart   string
 }
 
 func main() {
@@ -32,15 +34,19 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 3, "how many turns each contender gets")
 	flag.DurationVar(&s.turn, "turn", 200*time.Millisecond, "the length of a turn")
 	flag.StringVar(&s.trace, "trace", "", "a `file` of key numbers for the cold start and the pages; the default is made up")
-	only := flag.String("only", "", "run the rows, and the tables Pages, Deletes and Listeners, that match this `regexp`")
+	only := flag.String("only", "", "run the rows, and the tables Pages, Races, Deletes and Listeners, that match this `regexp`")
 	who := flag.String("who", "", "run the rivals, or with -wide the backends, that match this `regexp`")
-	ours := flag.String("ours", "", "time the methods of bestby that match this `regexp`")
+	ours := flag.String("ours", "Load|Store", "time the methods of bestby that match this `regexp`")
 	wide := flag.Bool("wide", false, "time every operation of bestby, in place of the comparison")
-	chart := flag.String("chart", "", "draw the ratios in this SVG `file`")
+	flag.BoolVar(&s.targets, "targets", false, "print each ratio's target beside it")
+	flag.StringVar(&s.chart, "chart", "", "draw the Pages table in this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	s.only, s.who = must(regexp.Compile(*only)), must(regexp.Compile(*who))
 	s.ours = must(regexp.Compile(*ours))
+	if s.chart != "" && (*wide || !s.only.MatchString("Pages")) {
+		log.Fatal("-chart draws the Pages table, which this run leaves out")
+	}
 	logging.Disable()
 	logx.Disable()
 	if *profile != "" {
@@ -53,10 +59,7 @@ func main() {
 		goWide(s)
 		return
 	}
-	results := compare(s)
-	if *chart != "" {
-		check(os.WriteFile(*chart, drawChart(results), 0o644))
-	}
+	compare(s)
 }
 
 func check(err error) {

@@ -43,9 +43,11 @@ type pageContender struct {
 	open func(*arena) instance
 }
 
+const byHandName = "Get, set and delete by hand"
+
 func pageContenders() []pageContender {
 	return []pageContender{
-		{"Get, set and delete by hand", remote, func(a *arena) instance { return openByHand(a, a.redis()) }},
+		{byHandName, remote, func(a *arena) instance { return openByHand(a, a.redis()) }},
 		{clientSideName, rivalLocal, func(a *arena) instance { return openByHand(a, a.cachingRedis(pageCacheSize, false)) }},
 		{clientSideName + ", refreshing", rivalLocal, func(a *arena) instance { return openByHand(a, a.cachingRedis(pageCacheSize, true)) }},
 		{"rueidisaside", rivalLocal, func(a *arena) instance { return openRueidisAside(a, 0, true) }},
@@ -87,12 +89,13 @@ func pagesOf(trace []int64, n int) []page {
 
 // A pageResult's times are means.
 type pageResult struct {
+	name           string
 	page, delete   time.Duration
 	pageAndDeletes time.Duration // a page with its share of the deletes
 	oldRows        int64
 }
 
-func comparePages(s settings, trace []int64) {
+func comparePages(s settings, trace []int64) (results []pageResult) {
 	pages, peerCodec := pagesOf(trace, max(1, int(pageTurns*s.turn/pageInterval))), fasterCodec(usualLines)
 	fmt.Printf("\n%d pages, of which one in %d writes.\n\n", len(pages), pagesPerWrite)
 	fmt.Println("| Contender | Mean page | Old rows read | One Delete |\n|---|--:|--:|--:|")
@@ -102,6 +105,7 @@ func comparePages(s settings, trace []int64) {
 		within(func(owner *scope) {
 			r := c.run(owner, delayed(owner, startServer(owner, "redis")[0], time.Millisecond), peerCodec, pages)
 			fmt.Printf("| %s | %s | %d | %s |\n", c.name, milliseconds(r.page), r.oldRows, milliseconds(r.delete))
+			results = append(results, r)
 			switch c.kind {
 			case ourLocal:
 				ours = r
@@ -122,6 +126,7 @@ func comparePages(s settings, trace []int64) {
 	fmt.Printf("\nbestby with Local against the best client-side cache: %s. With the deletes added in: %s.\n",
 		againstBest(func(r pageResult) time.Duration { return r.page }),
 		againstBest(func(r pageResult) time.Duration { return r.pageAndDeletes }))
+	return results
 }
 
 // A site is the instances of one contender, over one database.
@@ -158,6 +163,7 @@ func (c pageContender) run(owner *scope, addrs []string, codec aside.Codec[produ
 	})
 	n := int64(len(pages))
 	return pageResult{
+		name:           c.name,
 		page:           time.Duration(reading.Load() / n),
 		delete:         time.Duration(deleting.Load() / writes.Load()),
 		pageAndDeletes: time.Duration((reading.Load() + deleting.Load()) / n),

@@ -7,15 +7,19 @@ import (
 	"time"
 )
 
-// A result is how many times better bestby was than the best rival of a group.
-type result struct {
-	row, rival              string
-	least, median, greatest float64
+// printLine prints a line of the comparison. It leaves out the target unless -targets is given.
+func (s settings) printLine(work, ours, rival, ratio, target string) {
+	fmt.Printf("| %s | %s | %s | %s |", work, ours, rival, ratio)
+	if s.targets {
+		fmt.Printf(" %s |", target)
+	}
+	fmt.Println()
 }
 
 // report prints a line for each group of rivals, against one of our contenders.
-func (r row) report(ours string, samples map[string][]sample) (results []result) {
+func (r row) report(s settings, ours string, samples map[string][]sample) {
 	title, own := r.name+": "+ours, samples[ours]
+	compared := false
 	for _, g := range r.groups {
 		rival := slices.MaxFunc(g.rivals, func(a, b contender) int {
 			return cmp.Compare(median(samples[a.name], r.score), median(samples[b.name], r.score))
@@ -24,16 +28,14 @@ func (r row) report(ours string, samples map[string][]sample) (results []result)
 		if theirs == nil {
 			continue
 		}
-		res := result{row: title, rival: rival}
-		res.least, res.median, res.greatest = spread(len(own), func(round int) float64 { return r.score(own[round]) / r.score(theirs[round]) })
-		fmt.Printf("| %s | %s | %s, %s | **%.2f×** (%.2f–%.2f) | %s |\n", title, r.describe(own), rival, r.describe(theirs),
-			res.median, res.least, res.greatest, g.verdict(res.median, median(own, queries)/median(theirs, queries)))
-		results = append(results, res)
+		least, middle, greatest := spread(len(own), func(round int) float64 { return r.score(own[round]) / r.score(theirs[round]) })
+		s.printLine(title, r.describe(own), rival+", "+r.describe(theirs),
+			fmt.Sprintf("**%.2f×** (%.2f–%.2f)", middle, least, greatest), g.verdict(middle, median(own, queries)/median(theirs, queries)))
+		compared = true
 	}
-	if results == nil {
-		fmt.Printf("| %s | %s | | | |\n", title, r.describe(own))
+	if !compared {
+		s.printLine(title, r.describe(own), "", "", "")
 	}
-	return results
 }
 
 // score is greater for a better sample.

@@ -50,7 +50,7 @@ func against(target float64, rivals ...contender) group {
 
 func bestLibrary(target float64) group { return against(target, libraries(false)...) }
 
-// newRow times both Get and Load.
+// newRow can time both Get and Load; -ours chooses.
 func newRow(name, server string, w work, callers int, groups ...group) row {
 	return row{
 		name: name + ", " + callersText(callers), server: server, work: w, callers: callers,
