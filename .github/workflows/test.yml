@@ -10,6 +10,8 @@ jobs:
       BESTBY_MEMCACHED_ADDR: 127.0.0.1:11211
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test builds an earlier release
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
