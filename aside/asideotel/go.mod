@@ -3,7 +3,7 @@ module github.com/bestby-go/bestby/aside/asideotel
 go 1.26.0
 
 require (
-	github.com/bestby-go/bestby v0.0.0-20270102153319-c7e7eb620e6c
+	github.com/bestby-go/bestby v0.0.0-20270104163626-5aa4793c52db
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
