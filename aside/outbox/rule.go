@@ -1,11 +1,13 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -161,12 +163,7 @@ func (b *typedBatch[K]) invalidateEach(ctx context.Context) (failed []K) {
 	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 	for anyLanded := true; anyLanded && len(rest) > 0 && ctx.Err() == nil; {
 		some := rest[:min(len(rest), keysAtOnce)]
-		errs := make([]error, len(some))
-		var all sync.WaitGroup
-		for i, key := range some {
-			all.Go(func() { errs[i] = b.invalidate(ctx, key) })
-		}
-		all.Wait()
+		errs := b.invalidateSideBySide(ctx, some)
 		for i, err := range errs {
 			if err != nil {
 				failed = append(failed, some[i])
@@ -175,4 +172,26 @@ func (b *typedBatch[K]) invalidateEach(ctx context.Context) (failed []K) {
 		rest, anyLanded = rest[len(some):], slices.Contains(errs, nil)
 	}
 	return append(failed, rest...)
+}
+
+// invalidateSideBySide makes one call for each key, and returns their errors. It moves a
+// panic to the goroutine of Run or Drain, whose caller can recover it.
+func (b *typedBatch[K]) invalidateSideBySide(ctx context.Context, keys []K) []error {
+	errs, panics := make([]error, len(keys)), make([]string, len(keys))
+	var all sync.WaitGroup
+	for i, key := range keys {
+		all.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panics[i] = fmt.Sprintf("%v\n\n%s", cause, debug.Stack())
+				}
+			}()
+			errs[i] = b.invalidate(ctx, key)
+		})
+	}
+	all.Wait()
+	if first := cmp.Or(panics...); first != "" {
+		panic(first)
+	}
+	return errs
 }

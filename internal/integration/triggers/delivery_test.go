@@ -77,6 +77,25 @@ func TestAPanicInARuleLeavesRun(t *testing.T) {
 	}
 }
 
+func TestAPanicWhileEachKeyIsTriedAloneReachesTheCaller(t *testing.T) {
+	d := open(t, outbox.SQLite)
+	d.exec(createProducts)
+	o := d.install(byID(func(_ context.Context, ids ...int64) error {
+		if ids[0] == 1 { // so the call for both keys stops before the second
+			return errors.New("no such tenant")
+		}
+		panic("in the rule")
+	}))
+	d.exec("INSERT INTO products VALUES (1, 0), (2, 0)")
+	defer func() {
+		if got := fmt.Sprint(recover()); !strings.Contains(got, "in the rule") || !strings.Contains(got, "delivery_test.go") {
+			t.Errorf("recovered %s, want the rule's panic and its stack", got)
+		}
+		d.expectRows(2)
+	}()
+	_ = o.Drain(t.Context())
+}
+
 func TestARowThatCommitsAfterHigherIDsIsDelivered(t *testing.T) {
 	on(t, onServers, func(t *testing.T, d *database) {
 		o, got := d.products()
