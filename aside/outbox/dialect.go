@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -66,11 +65,11 @@ func baseName(outbox string, r Rule) string {
 	return fmt.Sprintf("bestby_%.24s_%s", readable, digest(outbox, r.name, r.table))
 }
 
-// listColumns joins an expression for each key column of a row such as OLD. In the
+// listColumns joins an expression for each column of a row such as OLD. In the
 // template, %[1]s stands for the column.
-func listColumns(d dialect, r Rule, row, template string) string {
-	list := make([]string, len(r.columns))
-	for i, column := range r.columns {
+func listColumns(d dialect, columns []string, row, template string) string {
+	list := make([]string, len(columns))
+	for i, column := range columns {
 		list[i] = fmt.Sprintf(template, row+"."+d.quote(column))
 	}
 	return strings.Join(list, ", ")
@@ -80,7 +79,7 @@ func listColumns(d dialect, r Rule, row, template string) string {
 // In the template, %[1]s stands for the old value and %[2]s for the new one.
 func anyChanged(d dialect, r Rule, template string) string {
 	var list []string
-	for _, column := range slices.Concat(r.columns, r.onChangeOf) {
+	for _, column := range r.allColumns() {
 		list = append(list, fmt.Sprintf(template, "OLD."+d.quote(column), "NEW."+d.quote(column)))
 	}
 	return strings.Join(list, " OR ")
@@ -89,8 +88,7 @@ func anyChanged(d dialect, r Rule, template string) string {
 // selectColumns fails if the table or a column does not exist. It returns only booleans,
 // because PostgreSQL fails a prepared statement whose result has changed its type.
 func selectColumns(d dialect, r Rule) string {
-	r.columns = slices.Concat(r.columns, r.onChangeOf)
-	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r, "watched", "%[1]s IS NULL"), d.quoteTable(r.table))
+	return fmt.Sprintf("SELECT %s FROM %s AS watched WHERE 1 = 0", listColumns(d, r.allColumns(), "watched", "%[1]s IS NULL"), d.quoteTable(r.table))
 }
 
 func joinIDs(ids []int64, separator string) string {

@@ -33,7 +33,7 @@ func (d mysql) createTable() []string {
 // turns numbers, dates and UUIDs into text, and leaves bytes as they are.
 func (d mysql) key(r Rule, row string) string {
 	const column = "CONVERT(IF(CHARSET(CONCAT(%[1]s)) = 'binary', CONCAT('x:', HEX(CONCAT(%[1]s))), CONCAT('t:', CONVERT(%[1]s USING utf8mb4))) USING utf8mb4)"
-	return "CAST(CONVERT(JSON_ARRAY(" + listColumns(d, r, row, column) + ") USING utf8mb4) AS BINARY)"
+	return "CAST(CONVERT(JSON_ARRAY(" + listColumns(d, r.columns, row, column) + ") USING utf8mb4) AS BINARY)"
 }
 
 func (d mysql) triggers(r Rule) []trigger {
@@ -64,9 +64,8 @@ func (d mysql) createTriggers(r Rule) []string {
 
 // rehearsal needs the privileges on columns that the triggers need, and touches no row.
 func (d mysql) rehearsal(r Rule) string {
-	r.columns = slices.Concat(r.columns, r.onChangeOf)
 	return fmt.Sprintf("INSERT INTO %s (rule_name, key_columns) SELECT 'none', CONCAT(%s) FROM %s AS watched WHERE 1 = 0",
-		d.outboxTable(), listColumns(d, r, "watched", "%[1]s IS NULL"), d.quote(r.table))
+		d.outboxTable(), listColumns(d, r.allColumns(), "watched", "%[1]s IS NULL"), d.quote(r.table))
 }
 
 func (d mysql) probeName(r Rule) string { return baseName(d.table, r) + "_check" }

@@ -56,13 +56,13 @@ func (postgres) oneLine(template string) string { return strings.Join(strings.Fi
 // evaluate the arm that is not taken, and fail on a backslash, unless to_jsonb is in it.
 func (d postgres) key(r Rule, row string) string {
 	const column = `CASE WHEN pg_typeof(COALESCE(%[1]s, NULL)) = 'bytea'::regtype THEN 'x:' || encode((to_jsonb(%[1]s) #>> '{}')::bytea, 'hex') ELSE 't:' || (to_jsonb(%[1]s) #>> '{}') END`
-	return "json_build_array(" + listColumns(d, r, row, column) + ")::text"
+	return "json_build_array(" + listColumns(d, r.columns, row, column) + ")::text"
 }
 
-// sameColumns compares the stored bytes of a rule's columns in two rows. That needs
+// sameColumns compares the stored bytes of some columns in two rows. That needs
 // no = operator, which json lacks, and heeds no collation.
-func (d postgres) sameColumns(r Rule, before, after string) string {
-	return "record_image_eq(ROW(" + listColumns(d, r, before, "%[1]s") + "), ROW(" + listColumns(d, r, after, "%[1]s") + "))"
+func (d postgres) sameColumns(columns []string, before, after string) string {
+	return "record_image_eq(ROW(" + listColumns(d, columns, before, "%[1]s") + "), ROW(" + listColumns(d, columns, after, "%[1]s") + "))"
 }
 
 // unchanged is true of an UPDATE that the rule ignores.
@@ -70,8 +70,7 @@ func (d postgres) unchanged(r Rule, before, after string) string {
 	if r.onChangeOf == nil {
 		return "record_image_eq(" + before + ", " + after + ")"
 	}
-	r.columns = slices.Concat(r.columns, r.onChangeOf)
-	return d.sameColumns(r, before, after)
+	return d.sameColumns(r.allColumns(), before, after)
 }
 
 // postgresFunction is the body of a trigger function. It has four steps.
@@ -157,7 +156,7 @@ func (d postgres) source(r Rule) string {
 		"{old key}", d.key(r, "OLD"),
 		"{new key}", d.key(r, "NEW"),
 		"{unchanged}", d.unchanged(r, "OLD", "NEW"),
-		"{same key}", d.sameColumns(r, "OLD", "NEW"),
+		"{same key}", d.sameColumns(r.columns, "OLD", "NEW"),
 		"{select key}", d.literal("SELECT "+d.key(r, "($1)")),
 		"{select keys}", d.literal("SELECT DISTINCT ("+d.key(r, "watched")+`) COLLATE "C" FROM `),
 		"{select unchanged}", d.literal("SELECT "+d.unchanged(r, "($1)", "($2)")),
@@ -261,7 +260,7 @@ LATERAL (VALUES
   (watched.relkind = 'p' AND NOT has_function_privilege(watched.relowner, tgfoid, 'EXECUTE'),
     'the owner of %%1$s cannot add a partition: run the statements of Outbox.SQL')
 ) AS checks (found, fault) WHERE found`,
-		baseName(d.table, r), d.family(r), d.literal(d.outboxTable()), names(r.columns), names(slices.Concat(r.columns, r.onChangeOf)),
+		baseName(d.table, r), d.family(r), d.literal(d.outboxTable()), names(r.columns), names(r.allColumns()),
 		limitedByPolicies("box"), limitedByPolicies("watched")))
 }
 

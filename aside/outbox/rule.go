@@ -70,9 +70,12 @@ func (r Rule) OnChangeOf(columns ...string) Rule {
 	return r
 }
 
+// allColumns are those of the key, and then those of OnChangeOf.
+func (r Rule) allColumns() []string { return slices.Concat(r.columns, r.onChangeOf) }
+
 func (r Rule) validate() error {
 	faults := []error{r.err, validateName("its name", r.name), validateName("its table", r.table)}
-	for _, column := range slices.Concat(r.columns, r.onChangeOf) {
+	for _, column := range r.allColumns() {
 		faults = append(faults, validateName("a column", column))
 	}
 	return errors.Join(faults...)

@@ -26,7 +26,7 @@ func (d sqlite) createTable() []string {
 
 func (d sqlite) key(r Rule, row string) string {
 	const column = "CASE typeof(%[1]s) WHEN 'blob' THEN 'x:' || hex(%[1]s) ELSE 't:' || %[1]s END"
-	return "json_array(" + listColumns(d, r, row, column) + ")"
+	return "json_array(" + listColumns(d, r.columns, row, column) + ")"
 }
 
 func (d sqlite) triggers(r Rule) []trigger {
