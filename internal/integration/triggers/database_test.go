@@ -211,6 +211,12 @@ func (r *recorder[K]) take() map[K]int {
 	return keys
 }
 
+func (r *recorder[K]) count(key K) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.keys[key]
+}
+
 // expect drains, and compares the keys that came since it was last called.
 func (r *recorder[K]) expect(t *testing.T, o *outbox.Outbox, want ...K) {
 	t.Helper()

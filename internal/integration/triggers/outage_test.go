@@ -64,6 +64,7 @@ func TestAKeyThatAlwaysFailsDoesNotHaveOthersInvalidatedAgain(t *testing.T) {
 		d.exec("INSERT INTO products VALUES (101, 0)")
 		d.awaitRows(1)
 		time.Sleep(time.Second)
+		testserver.Eventually(t, "key 1 is tried again", func() bool { return got.count(1) > 0 })
 		calls := got.take()
 		if len(calls) != 2 || calls[101] > 2 || calls[1] > 20 {
 			t.Errorf("got the invalidations %v, want key 101 at most twice, and a few tries of key 1", calls)
