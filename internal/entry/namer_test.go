@@ -2,6 +2,7 @@ package entry
 
 import (
 	"net/netip"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -69,9 +70,16 @@ func TestDifferentKeysNeverCollideAndAllAreLegal(t *testing.T) {
 
 func TestTypesWithoutAStableTextAreRefused(t *testing.T) {
 	type hidden struct{ at time.Time }
-	refused := func(_ any, err error) bool { return err != nil }
-	if !refused(NewNamer[*int](Space{}, Readable)) || !refused(NewNamer[float64](Space{}, Readable)) || !refused(NewNamer[any](Space{}, Readable)) ||
-		!refused(NewNamer[*time.Time](Space{}, Readable)) || !refused(NewNamer[hidden](Space{}, Readable)) || !(hidden{}).at.IsZero() {
-		t.Error("one was accepted")
+	wantRefused(t, new(int))
+	wantRefused(t, 1.5)
+	wantRefused[any](t, "text")
+	wantRefused(t, new(time.Time))
+	wantRefused(t, hidden{at: time.Time{}})
+}
+
+func wantRefused[K comparable](t *testing.T, _ K) {
+	t.Helper()
+	if _, err := NewNamer[K](Space{}, Readable); err == nil {
+		t.Errorf("keys of type %v were accepted, want an error", reflect.TypeFor[K]())
 	}
 }
