@@ -38,10 +38,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func address(t *testing.T, dialect outbox.Dialect, start func(testserver.T) string) string {
-	return addressOf(t, names[dialect][0], start)
-}
-
 func addressOf(t *testing.T, server string, start func(testserver.T) string) string {
 	if addresses[server] == "" {
 		servers.T = t
@@ -78,7 +74,7 @@ func openOn(t *testing.T, dialect outbox.Dialect, server string) *database {
 	d := &database{t: t, dialect: dialect, server: server, schema: "test_" + strings.ToLower(rand.Text())}
 	switch dialect {
 	case outbox.Postgres:
-		url := address(t, dialect, testserver.Postgres)
+		url := addressOf(t, server, testserver.Postgres)
 		d.DB = connect(t, "pgx", url)
 		d.exec("CREATE SCHEMA " + d.schema)
 		admin := d.DB

@@ -1,2 +1,2 @@
-// Package triggers tests the outbox on real PostgreSQL, MariaDB and SQLite.
+// Package triggers tests the outbox on real PostgreSQL, MySQL, MariaDB and SQLite.
 package triggers
