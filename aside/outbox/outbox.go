@@ -155,7 +155,8 @@ func (o *Outbox) Check(ctx context.Context) error {
 //
 // Call it in every process. While the cache's server is down, each process then
 // learns which keys have changed, and does not serve their old entries when the
-// server returns.
+// server returns. A Cache remembers at most 125,000 such keys; the rest are served
+// until their rows are delivered.
 func (o *Outbox) Run(ctx context.Context) error {
 	var checking sync.WaitGroup // beside the passes, since a check may wait for a migration
 	defer checking.Wait()
