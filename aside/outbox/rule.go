@@ -1,11 +1,13 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -68,9 +70,12 @@ func (r Rule) OnChangeOf(columns ...string) Rule {
 	return r
 }
 
+// allColumns are those of the key, and then those of OnChangeOf.
+func (r Rule) allColumns() []string { return slices.Concat(r.columns, r.onChangeOf) }
+
 func (r Rule) validate() error {
 	faults := []error{r.err, validateName("its name", r.name), validateName("its table", r.table)}
-	for _, column := range slices.Concat(r.columns, r.onChangeOf) {
+	for _, column := range r.allColumns() {
 		faults = append(faults, validateName("a column", column))
 	}
 	return errors.Join(faults...)
@@ -161,12 +166,7 @@ func (b *typedBatch[K]) invalidateEach(ctx context.Context) (failed []K) {
 	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 	for anyLanded := true; anyLanded && len(rest) > 0 && ctx.Err() == nil; {
 		some := rest[:min(len(rest), keysAtOnce)]
-		errs := make([]error, len(some))
-		var all sync.WaitGroup
-		for i, key := range some {
-			all.Go(func() { errs[i] = b.invalidate(ctx, key) })
-		}
-		all.Wait()
+		errs := b.invalidateSideBySide(ctx, some)
 		for i, err := range errs {
 			if err != nil {
 				failed = append(failed, some[i])
@@ -175,4 +175,26 @@ func (b *typedBatch[K]) invalidateEach(ctx context.Context) (failed []K) {
 		rest, anyLanded = rest[len(some):], slices.Contains(errs, nil)
 	}
 	return append(failed, rest...)
+}
+
+// invalidateSideBySide makes one call for each key, and returns their errors. It moves a
+// panic to the goroutine of Run or Drain, whose caller can recover it.
+func (b *typedBatch[K]) invalidateSideBySide(ctx context.Context, keys []K) []error {
+	errs, panics := make([]error, len(keys)), make([]string, len(keys))
+	var all sync.WaitGroup
+	for i, key := range keys {
+		all.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panics[i] = fmt.Sprintf("%v\n\n%s", cause, debug.Stack())
+				}
+			}()
+			errs[i] = b.invalidate(ctx, key)
+		})
+	}
+	all.Wait()
+	if first := cmp.Or(panics...); first != "" {
+		panic(first)
+	}
+	return errs
 }
