@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/bestby-go/bestby/internal/socket"
 )
 
 // The client's pool notices that the server has closed a connection, but not through TLS.
@@ -184,10 +186,21 @@ func (c *checkedConn) closedWhileIdle() bool {
 	defer c.mu.Unlock()
 	suspect := !c.reading && !c.idleSince.IsZero() && time.Since(c.idleSince) > suspectAfter
 	c.idleSince, c.used = time.Time{}, true
-	if !suspect || isQuiet(c.Conn) || c.Conn.SetReadDeadline(time.Now().Add(probeTime)) != nil {
-		return false
+	return suspect && socket.Peek(c.Conn) != socket.Quiet && c.readsEOFLocked()
+}
+
+// readsEOFLocked reads what has arrived, and reports whether the connection ends after it.
+func (c *checkedConn) readsEOFLocked() bool {
+	defer func() { _ = c.Conn.SetReadDeadline(c.readDeadline) }() // if that fails, so does the request
+	for wait := probeTime; c.Conn.SetReadDeadline(time.Now().Add(wait)) == nil; wait *= 2 {
+		n, err := c.early.ReadFrom(c.Conn)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return true
+		}
+		if n > 0 || socket.Peek(c.Conn) != socket.Readable {
+			return false
+		}
+		// The deadline passed before this goroutine got to read.
 	}
-	_, err := c.early.ReadFrom(c.Conn)
-	_ = c.Conn.SetReadDeadline(c.readDeadline) // if that fails, so does the request
-	return !errors.Is(err, os.ErrDeadlineExceeded)
+	return false
 }

@@ -129,6 +129,38 @@ func TestAWriteOnAnIdleTLSConnectionIsNotSentAgainWhenItsReplyIsLost(t *testing.
 	}
 }
 
+// A starvedConn loses the CPU just after it has set a short deadline for reading.
+type starvedConn struct{ *net.TCPConn }
+
+func (c starvedConn) SetReadDeadline(deadline time.Time) error {
+	if !deadline.IsZero() && time.Until(deadline) < 20*time.Millisecond {
+		defer time.Sleep(20 * time.Millisecond)
+	}
+	return c.TCPConn.SetReadDeadline(deadline)
+}
+
+func TestABusyProcessNoticesThatRedisClosedAnIdleTLSConnection(t *testing.T) {
+	t.Parallel()
+	args, config := testserver.TLS(t)
+	config.ServerName = "127.0.0.1"
+	addr := testserver.StartRedis(t, args...).Addr
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return tls.Client(starvedConn{conn.(*net.TCPConn)}, config), nil
+	}
+	b := open(t, &redis.UniversalOptions{Addrs: []string{addr}, TLSConfig: config, Dialer: dial, Protocol: 2})
+	mustApply(t, b, backend.Op{Key: "other"})
+	admin := backends.Owned(redis.NewClient(&redis.Options{Addr: addr, TLSConfig: config}), nil)(t)
+	if killed, err := admin.ClientKillByFilter(t.Context(), "type", "normal").Result(); killed == 0 {
+		t.Fatalf("no connection was closed, with the error %v", err)
+	}
+	time.Sleep(time.Second) // only a connection that has been idle is checked
+	mustApply(t, b, backend.Op{Key: "k", Value: []byte("v"), If: backend.IfAbsent})
+}
+
 func TestConformanceOverTLS(t *testing.T) {
 	t.Parallel()
 	args, config := testserver.TLS(t)

@@ -116,6 +116,51 @@ func TestWritesWorkOnConnectionsThatTheServerClosedAsIdle(t *testing.T) {
 	burst(t, deleter, 20)
 }
 
+// A starvedConn loses the CPU just after it has set a deadline for reading.
+type starvedConn struct{ *net.TCPConn }
+
+func (c starvedConn) SetReadDeadline(deadline time.Time) error {
+	defer time.Sleep(20 * time.Millisecond)
+	return c.TCPConn.SetReadDeadline(deadline)
+}
+
+func TestABusyProcessNoticesThatTheServerClosedAnIdleConnection(t *testing.T) {
+	t.Parallel()
+	deleteAfterIdling(t, func(conn *net.TCPConn) net.Conn { return starvedConn{conn} })
+}
+
+// A hiddenConn does not show its socket. It lengthens each wait for a read, so that a busy
+// machine cannot make the probe miss.
+type hiddenConn struct{ net.Conn }
+
+func (c hiddenConn) SetReadDeadline(deadline time.Time) error {
+	return c.Conn.SetReadDeadline(deadline.Add(backends.Patient))
+}
+
+func TestAClosedConnectionIsNoticedThroughADialerThatHidesItsSocket(t *testing.T) {
+	t.Parallel()
+	deleteAfterIdling(t, func(conn *net.TCPConn) net.Conn { return hiddenConn{conn} })
+}
+
+func deleteAfterIdling(t *testing.T, wrap func(*net.TCPConn) net.Conn) {
+	addr := testserver.StartMemcached(t, "-o", "idle_timeout=1").Addr
+	client := memcache.New(addr)
+	client.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return wrap(conn.(*net.TCPConn)), nil
+	}
+	b := open(t, client)
+	for _, connection := range []string{"new", "closed"} {
+		testserver.Eventually(t, "only the asking connection is open", func() bool { return openConnections(t, addr) == "1" })
+		if err := b.Apply(t.Context(), []backend.Op{{Key: "k", Delete: true}})[0]; err != nil {
+			t.Errorf("a delete on a %s connection: %v", connection, err)
+		}
+	}
+}
+
 func TestAConditionalWriteToASlowServerLandsLate(t *testing.T) {
 	t.Parallel()
 	addr := testserver.StartMemcached(t).Addr

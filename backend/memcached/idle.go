@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/bestby-go/bestby/internal/socket"
 )
 
 const (
@@ -17,8 +19,8 @@ const (
 	// less than a second, which is the server's shortest idle_timeout.
 	suspectAfter = 500 * time.Millisecond
 
-	// probeTime is how long the probe reads, to see an EOF. It is not zero,
-	// because Go does not even try a read past its deadline.
+	// probeTime is how long the probe reads, to see an EOF, if it cannot look at the socket.
+	// It is not zero, because Go does not even try a read past its deadline.
 	probeTime = time.Millisecond
 )
 
@@ -86,8 +88,7 @@ func (c *reopeningConn) Write(p []byte) (int, error) {
 }
 
 func (c *reopeningConn) reopenIfClosed() error {
-	_ = c.SetReadDeadline(time.Now().Add(probeTime)) // if that fails, so does the read
-	if _, err := c.Conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+	if c.isClosed() {
 		_ = c.Close()
 		ctx, cancel := context.WithDeadline(context.Background(), c.deadline)
 		defer cancel()
@@ -98,4 +99,14 @@ func (c *reopeningConn) reopenIfClosed() error {
 		c.Conn = conn
 	}
 	return c.Conn.SetDeadline(c.deadline)
+}
+
+// isClosed takes anything that can be read for the end, since memcached never speaks unasked.
+func (c *reopeningConn) isClosed() bool {
+	if state := socket.Peek(c.Conn); state != socket.Unknown {
+		return state == socket.Readable
+	}
+	_ = c.SetReadDeadline(time.Now().Add(probeTime)) // if that fails, so does the read
+	_, err := c.Conn.Read(make([]byte, 1))
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
