@@ -28,11 +28,13 @@ type cluster struct {
 	members sync.Map   // by *redis.Client
 }
 
-// A member is a node of a cluster that is or was a primary.
+// A member is a node of a cluster that is or was a primary. It is kept for as long as the
+// client has that node, which can become a primary again.
 type member struct {
-	cluster *cluster
-	node    *node
-	shard   *coalesce.Shard
+	cluster  *cluster
+	node     *node
+	shard    *coalesce.Shard
+	firstKey string // that was routed to it
 }
 
 func newCluster(b *Backend, client *redis.ClusterClient) *cluster {
@@ -57,20 +59,42 @@ func (c *cluster) primary(ctx context.Context, key string) (*member, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if m, known = c.members.Load(client); !known {
-			m = c.newMember(client)
+			m = c.newMember(client, key)
 			c.members.Store(client, m)
+			coalesce.Tasks(c.backend.mux).Go(c.forgetClosedMembers) // so their number cannot keep growing
 		}
 	}
 	return m.(*member), nil
 }
 
-func (c *cluster) newMember(client *redis.Client) *member {
-	m := &member{cluster: c, node: c.backend.newNode(client)}
+func (c *cluster) newMember(client *redis.Client, key string) *member {
+	m := &member{cluster: c, node: c.backend.newNode(client), firstKey: key}
 	m.node.inCluster = c.isSharded
 	m.node.readOnly = c.isSharded && c.client.Options().ReadOnly
 	m.node.refusesMGET.Store(c.isSharded)
 	m.shard = c.backend.addShard(client.Options().Addr, m, client.Options().PoolSize)
 	return m
+}
+
+// forgetClosedMembers drops the members whose node the client has closed. It does that a
+// minute after a node has left the Cluster, and never routes to it again.
+func (c *cluster) forgetClosedMembers() {
+	for client, m := range c.members.Range {
+		if m := m.(*member); m.isClosed() && c.members.CompareAndDelete(client, m) {
+			m.shard.Remove()
+		}
+	}
+}
+
+// isClosed sends nothing: with an ended context, the client only says why it cannot. But the
+// application's hooks see a failed PING, so a node that still has its first key is not asked.
+func (m *member) isClosed() bool {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	if primary, _ := m.cluster.client.MasterForKey(ended, m.firstKey); primary == m.node.client {
+		return false
+	}
+	return errors.Is(m.node.client.Ping(ended).Err(), redis.ErrClosed)
 }
 
 // knownPrimary does no I/O, and returns nil if it cannot tell.

@@ -84,7 +84,7 @@ func (s *Shard) retryOnLane(ctx context.Context, key string, since uint64) backe
 func (s *Shard) beginAlone() (ctx context.Context, isAlone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || s.lone.reading || s.prompt.waitingSinceLocked() != nothingWaits {
+	if s.closed != nil || s.lone.reading || s.prompt.waitingSinceLocked() != nothingWaits {
 		return nil, false
 	}
 	s.lone.reading, s.lone.since = true, s.tick

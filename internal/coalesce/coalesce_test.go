@@ -97,3 +97,19 @@ func TestAQuietShardFreesItsLanesAndStillWorks(t *testing.T) {
 		}
 	})
 }
+
+func TestARemovedShardIsFreedAndFailsItsRequestsAsAnOutage(t *testing.T) {
+	onOneLane(t, time.Hour, func(m *Mux, get func(string) backend.Result) {
+		start := time.Now()
+		time.AfterFunc(time.Millisecond, m.route("k").Remove)
+		for _, request := range []string{"that was waiting", "that came later"} {
+			if err := get("k").Err; err == nil || errors.Is(err, backend.ErrClosed) || time.Since(start) != time.Millisecond {
+				t.Errorf("a read %s got %v after %v, want an outage after 1ms", request, err, time.Since(start))
+			}
+		}
+		synctest.Wait()
+		if len(m.shards) != 0 {
+			t.Errorf("the Mux has %d shards, want none", len(m.shards))
+		}
+	})
+}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/bestby-go/bestby/backend"
 )
 
 // maxBatchBytes keeps a large value from delaying the small ones around it.
@@ -79,8 +77,8 @@ func (l *line[In, Out]) join(request In, size int) (place[In, Out], error) {
 	s := l.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return place[In, Out]{}, backend.ErrClosed
+	if s.closed != nil {
+		return place[In, Out]{}, s.closed
 	}
 	var b *batch[In, Out]
 	if len(l.queue) > 0 {
@@ -118,7 +116,7 @@ func (l *line[In, Out]) serve(ln *lane[In, Out]) {
 	s := l.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for !s.closed {
+	for s.closed == nil {
 		if l.worthYieldingLocked() {
 			s.mu.Unlock()
 			runtime.Gosched()
@@ -126,7 +124,7 @@ func (l *line[In, Out]) serve(ln *lane[In, Out]) {
 		}
 		if len(l.queue) > 0 {
 			l.sendNextLocked(ln)
-		} else if !s.closed {
+		} else if s.closed == nil {
 			l.idle = append(l.idle, ln)
 			s.mu.Unlock()
 			_, woken := <-ln.wake
@@ -228,7 +226,7 @@ func (l *line[In, Out]) abandonLocked(unsent, sent error) {
 	}
 	for _, ln := range l.lanes {
 		if ln.sending != nil {
-			if l.writes && !l.shard.closed {
+			if l.writes && l.shard.closed == nil {
 				ln.sending.lateDone = make(chan struct{})
 			}
 			ln.sending.finish(sent)

@@ -21,6 +21,7 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"time"
 
@@ -121,10 +122,10 @@ func Tasks(m *Mux) *task.Group { return m.tasks }
 func (m *Mux) Close() error {
 	m.mu.Lock()
 	m.closed = true
-	shards := m.shards
+	shards := slices.Clone(m.shards)
 	m.mu.Unlock()
 	for _, shard := range shards {
-		shard.close()
+		shard.close(backend.ErrClosed, errClosedUnanswered)
 	}
 	m.tasks.Stop()
 	return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,7 +67,7 @@ type Shard struct {
 	prompt  class
 	patient class
 	lone    loneRead
-	closed  bool
+	closed  error // what a request gets once it is closed
 
 	ctx    context.Context // for prompt reads; the watchdog cancels and replaces it at a timeout
 	cancel context.CancelFunc
@@ -100,9 +101,22 @@ func NewShard(m *Mux, name string, server Server, limits Limits) *Shard {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s.closed = m.closed
+	if m.closed {
+		s.closed = backend.ErrClosed
+	}
 	m.shards = append(m.shards, s)
 	return s
+}
+
+// Remove frees a shard that is no longer routed to. Its remaining requests fail as in an
+// outage, and not with [backend.ErrClosed], so that their callers try again.
+func (s *Shard) Remove() {
+	err := fmt.Errorf("%s is no longer in use", s.name)
+	s.close(err, err)
+	m := s.mux
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.shards = slices.DeleteFunc(m.shards, func(other *Shard) bool { return other == s })
 }
 
 func (s *Shard) class(patient bool) *class {
@@ -128,7 +142,7 @@ func (s *Shard) checkProgress() {
 	defer s.mu.Unlock()
 	s.tick++
 	s.watchdog = nil
-	if s.closed {
+	if s.closed != nil {
 		return
 	}
 	oldest := s.prompt.waitingSinceLocked()
@@ -155,15 +169,16 @@ func (s *Shard) retireLanes() {
 	}
 }
 
-func (s *Shard) close() {
+// close fails the requests with one error if they have not been sent, and another if they have.
+func (s *Shard) close(unsent, sent error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closed = true
+	s.closed = unsent
 	s.idleTimer.Stop()
 	if s.watchdog != nil {
 		s.watchdog.Stop()
 	}
 	s.cancel()
-	s.prompt.abandonLocked(backend.ErrClosed, errClosedUnanswered)
-	s.patient.abandonLocked(backend.ErrClosed, errClosedUnanswered)
+	s.prompt.abandonLocked(unsent, sent)
+	s.patient.abandonLocked(unsent, sent)
 }
