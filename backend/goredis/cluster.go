@@ -3,6 +3,7 @@ package goredis
 import (
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/internal/coalesce"
 )
+
+var errOwnSlots = errors.New("goredis: the client's ClusterSlots option spreads keys over several servers, and a subscription may hear only one")
 
 // cluster routes each key to the shard of its primary, by the client's map of hash slots.
 type cluster struct {
@@ -122,8 +125,27 @@ func (c *cluster) life(key string) uint64 {
 
 func (c *cluster) hasOnePrimary() bool { return !c.isSharded }
 
+// checkOnePrimary fails unless a sample of keys is all on one server. An application can
+// make up a map of hash slots too, for servers that do not pass announcements to each other.
+func (c *cluster) checkOnePrimary(ctx context.Context) error {
+	const sample = 1000
+	first, err := c.client.MasterForKey(ctx, "")
+	if err != nil {
+		return err
+	}
+	for i := range sample {
+		if other, _ := c.client.MasterForKey(ctx, strconv.Itoa(i)); other != first {
+			return errOwnSlots
+		}
+	}
+	return nil
+}
+
 func (c *cluster) subscribe(ctx context.Context, topics []string) (subscription, error) {
 	if !c.isSharded {
+		if err := c.checkOnePrimary(ctx); err != nil {
+			return subscription{}, err
+		}
 		return subscribeToPrimary(ctx, topics, func() (*node, error) {
 			m, err := c.primary(ctx, "")
 			if err != nil {

@@ -130,6 +130,9 @@ func (n *node) begin(ctx context.Context, s *roundStart) {
 	if err == nil && id == (roundID{}) {
 		return // the namespace has no local tier
 	}
+	if isMoved(err) {
+		return // a Cluster gives no permits; its client may not say that it is one
+	}
 	if s.refused {
 		// No listener has heard of the op, so each must lose its permit, and with it its copies.
 		revoke := redis.NewCmd(ctx, "eval", permitSource, 1, s.key, "revoke", permitTime.Milliseconds())

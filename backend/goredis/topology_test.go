@@ -1,6 +1,7 @@
 package goredis_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/bestby-go/bestby/backend"
 	"github.com/bestby-go/bestby/backend/backendtest"
+	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
 
 // These keys are on the first and on the last primary of a test Cluster.
@@ -200,4 +203,35 @@ func TestARefusedPublishIsLoggedOnceForAWholeCluster(t *testing.T) {
 		mustApply(t, b, backend.Op{Key: key, Delete: true, Topic: "topic"})
 	}
 	log.wantOnly(t, "refuses PUBLISH")
+}
+
+// withOwnSlots gives each server an equal part of the hash slots, and asks none of them.
+func withOwnSlots(t *testing.T, addrs ...string) *redis.ClusterClient {
+	var slots []redis.ClusterSlot
+	for i, addr := range addrs {
+		slots = append(slots, redis.ClusterSlot{Start: i * 16384 / len(addrs), End: (i+1)*16384/len(addrs) - 1, Nodes: []redis.ClusterNode{{Addr: addr}}})
+	}
+	options := &redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) { return slots, nil }}
+	return backends.Owned(redis.NewClusterClient(options), nil)(t)
+}
+
+func TestAnInvalidationWaitsForNobodyOnAClusterWithTheApplicationsMapOfSlots(t *testing.T) {
+	t.Parallel()
+	client, log := withOwnSlots(t, testserver.DefaultRedis.StartCluster(t, false).Addrs()...), &testserver.Log{}
+	b := backends.Owned(goredis.New(client, goredis.WithTimeout(backends.Patient), goredis.WithLogger(log.Logger())))(t)
+	for _, key := range []string{"a", "b", "c"} { // on all three primaries
+		mustApply(t, b, backend.Op{Key: key, Delete: true, Topic: rowTopic})
+	}
+	if got := log.String(); got != "" {
+		t.Errorf("got the log %q, want no word of a wait", got)
+	}
+}
+
+func TestWatchRefusesServersThatDoNotHearEachOther(t *testing.T) {
+	t.Parallel()
+	client := withOwnSlots(t, testserver.StartRedis(t).Addr, testserver.StartRedis(t).Addr)
+	b := backends.Owned(goredis.New(client, goredis.WithTimeout(backends.Patient)))(t)
+	if err := <-watchUntilAlive(t, b).started; err == nil || !strings.Contains(err.Error(), "ClusterSlots") {
+		t.Errorf("Watch gave %v, want an error that names ClusterSlots", err)
+	}
 }
