@@ -77,15 +77,19 @@ type permitCall struct {
 
 func (n *node) newPermitCall(ctx context.Context, key string, args ...any) permitCall {
 	args = append([]any{1, key}, args...)
-	verb, script := permitScript.name(!n.hasPermitScript.Load())
-	return permitCall{Cmd: redis.NewCmd(ctx, append([]any{verb, script}, args...)...), args: args}
+	return permitCall{Cmd: permitCmd(ctx, !n.hasPermitScript.Load(), args...), args: args}
+}
+
+func permitCmd(ctx context.Context, withSource bool, args ...any) *redis.Cmd {
+	verb, script := permitScript.name(withSource)
+	return redis.NewCmd(ctx, append([]any{verb, script}, args...)...)
 }
 
 // roundOf returns the reply to a call that has been sent. If the server lacked the script,
 // it sends the call again.
 func (n *node) roundOf(ctx context.Context, call permitCall) (roundID, error) {
 	if hasCode(call.Err(), "NOSCRIPT ") {
-		call.Cmd = redis.NewCmd(ctx, append([]any{"eval", permitSource}, call.args...)...)
+		call.Cmd = permitCmd(ctx, true, call.args...)
 		if _, err := n.roundTrip(ctx, []redis.Cmder{call.Cmd}, false); err != nil {
 			return roundID{}, err
 		}

@@ -84,8 +84,9 @@ func TestANewSubscriptionStartsFromTheCurrentRound(t *testing.T) {
 	server := testserver.StartRedis(t)
 	writer := open(t, at(server.Addr))
 	startTier(t, at(server.Addr), nil)
-	mustApply(t, writer, deleteRow)
-	mustApply(t, writer, deleteRow)
+	for range 2 { // rounds that the late tier never hears
+		mustApply(t, writer, deleteRow)
+	}
 	late := startTier(t, at(server.Addr), nil)
 	mustApply(t, writer, deleteRow)
 	late.awaitRenewal()

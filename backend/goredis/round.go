@@ -88,7 +88,7 @@ func afterRound(ctx context.Context, err error) error {
 type roundStart struct {
 	key     string // of the hash
 	call    permitCall
-	refused bool // the announcement of one of those ops was
+	refused bool // the server refused to announce one of those ops
 	round   *round
 }
 
@@ -135,7 +135,7 @@ func (n *node) begin(ctx context.Context, s *roundStart) {
 	}
 	if s.refused {
 		// No listener has heard of the op, so each must lose its permit, and with it its copies.
-		revoke := redis.NewCmd(ctx, "eval", permitSource, 1, s.key, "revoke", permitTime.Milliseconds())
+		revoke := permitCmd(ctx, true, 1, s.key, "revoke", permitTime.Milliseconds())
 		_, _ = n.roundTrip(ctx, []redis.Cmder{revoke}, false)
 	}
 	s.round = &round{started: time.Now(), heard: make(chan struct{})}
