@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
 const (
@@ -93,9 +94,9 @@ func deliver[In, Out any](ctx context.Context, m *member, t traffic[In, Out], in
 	var moved, migrating []int
 	for i := range out {
 		err := t.errOf(out[i])
-		_, answered := errors.AsType[*awaitsRound](err)
+		_, hasRound := errors.AsType[*awaitsRound](err)
 		switch {
-		case err == nil, answered, errors.Is(err, backend.ErrConflict), errors.Is(err, backend.ErrFull):
+		case hasRound, coalesce.IsAnswer(err):
 		case isMoved(err):
 			moved = append(moved, i)
 		case hasCode(err, "ASK "), redis.IsTryAgainError(err):

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/bestby-go/bestby/backend"
+	"github.com/bestby-go/bestby/internal/coalesce"
 )
 
 // turnSize is how many ops of one call may queue for a server at a time. Each write
@@ -52,15 +53,11 @@ func (b *Backend) applyInTurns(ctx context.Context, ops []backend.Op, errs []err
 		for n, i := range turn {
 			errs[i] = results[n]
 		}
-		if !slices.ContainsFunc(results, isAnswer) {
+		if !slices.ContainsFunc(results, coalesce.IsAnswer) {
 			outage = results[len(results)-1]
 			if late, ok := errors.AsType[*backend.LateError](outage); ok {
 				outage = late.Err // an op that is not sent has no late answer
 			}
 		}
 	}
-}
-
-func isAnswer(err error) bool {
-	return err == nil || errors.Is(err, backend.ErrConflict) || errors.Is(err, backend.ErrTooLarge) || errors.Is(err, backend.ErrFull)
 }

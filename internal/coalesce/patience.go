@@ -71,9 +71,10 @@ func (l *line[In, Out]) sendPatientlyLocked(b *batch[In, Out]) (took time.Durati
 	return took
 }
 
-// isAnswer reports whether out came from the server.
-func (l *line[In, Out]) isAnswer(out Out) bool {
-	err := l.errorOf(out)
+func (l *line[In, Out]) isAnswer(out Out) bool { return IsAnswer(l.errorOf(out)) }
+
+// IsAnswer reports whether a request's error, or nil, came from a server that works.
+func IsAnswer(err error) bool {
 	return err == nil || errors.Is(err, backend.ErrConflict) || errors.Is(err, backend.ErrTooLarge) || errors.Is(err, backend.ErrFull)
 }
 
