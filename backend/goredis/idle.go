@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/bestby-go/bestby/internal/socket"
+	"github.com/bestby-go/bestby/backend/internal/socket"
 )
 
 // The client's pool notices that the server has closed a connection, but not through TLS.

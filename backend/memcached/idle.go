@@ -11,7 +11,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/bestby-go/bestby/internal/socket"
+	"github.com/bestby-go/bestby/backend/internal/socket"
 )
 
 const (

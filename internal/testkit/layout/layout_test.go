@@ -27,14 +27,14 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"internal/cache", "internal/store"},
 		{"internal/invalidate", "internal/admit", "internal/local"},
 		{"internal/keyspace"},
-		{"internal/entry", "internal/codec", "internal/report", "internal/socket", "internal/task", "negative", "ttl"},
-		{"backend"},
+		{"internal/entry", "internal/codec", "internal/report", "internal/task", "negative", "ttl"},
+		{"backend", "backend/internal/socket"},
 	}
 	for i, layer := range layers {
 		for _, name := range layer {
 			allowed := slices.Concat(layers[i+1:]...)
 			if strings.HasPrefix(name, "backend/") { // a backend holds no policy
-				allowed = []string{"backend", "internal/coalesce", "internal/socket", "internal/task"}
+				allowed = []string{"backend", "backend/internal/socket", "internal/coalesce", "internal/task"}
 			}
 			if name == "backend/dial" {
 				allowed = []string{"backend", "backend/goredis", "backend/memcached", "backend/memory", "internal/endpoint"}
