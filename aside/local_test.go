@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -198,5 +199,30 @@ func TestTheLastGoodValueSurvivesTheDatabaseAndTheCacheTogether(t *testing.T) {
 		is(t, errOf(c.Get(t.Context(), "deleted", db.load)), errDatabase)
 		time.Sleep(31 * time.Minute)
 		is(t, errOf(c.Get(t.Context(), "kept", db.load)), errDatabase)
+	})
+}
+
+func TestAKeyThatIsAskedForTwiceLeavesNoCopyWhileItsTagIsHeld(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		c := newCache(t, s, options{Loader: db.load, Tags: tagAll, MaxLoads: 1, Local: aside.LocalOptions{Size: 10}})
+		writer := newCache(t, s, options{Tags: tagAll})
+		db.wantRow(t, c, "k", "k") // this creates the tags
+		check(t, c.Delete(t.Context(), "k"))
+
+		var readers sync.WaitGroup
+		finish := db.stalled(t, c, "in the only slot")
+		readers.Go(func() { check(t, errOf(c.Load(t.Context(), "k"))) })
+		synctest.Wait()
+		check(t, aside.Write(t.Context(), func(ctx context.Context) error {
+			check(t, writer.DeleteTag(ctx, "only k"))
+			readers.Go(func() { check(t, errOf(c.LoadMany(t.Context(), []string{"k", "k"}))) })
+			synctest.Wait()
+			finish()
+			readers.Wait()
+			db.set("k", "new") // the commit, after which the writer may die
+			db.wantRow(t, c, "k", "new")
+			return nil
+		}))
 	})
 }

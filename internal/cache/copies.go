@@ -90,6 +90,9 @@ func (p *copies) update(ctx context.Context, r *Read, w *Want, ticket local.Tick
 	if p.tier == nil || r.call.direct {
 		return
 	}
+	if w.twin != nil {
+		return // the twin has updated the tier; only it knows where the outcome came from
+	}
 	o := &w.Outcome
 	switch {
 	case o.down && o.Err != nil && ctx.Err() == nil:
