@@ -86,6 +86,21 @@ func TestTheBatchesOfALoaderThatReadsCachesAreKeptUnderTheLimit(t *testing.T) {
 	})
 }
 
+func TestReadsThatBypassTheCacheDoNotLiftTheLimitOnBatches(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db, b, keys := &database{}, s.Open(), strings.Fields(numbers(100))
+		rows := cacheOn(t, s, b, options{BatchLoader: db.loadMany})
+		orders := cacheOn(t, s, b, options{Name: "order", BatchLoader: rows.LoadMany})
+		check(t, errOf(orders.Load(t.Context(), "first")))
+		for range 10 {
+			check(t, errOf(orders.Load(aside.Bypass(t.Context()), "first")))
+		}
+		check(t, errOf(orders.LoadMany(t.Context(), keys)))
+		check(t, rows.Delete(t.Context(), "99"))
+		check(t, errOf(orders.Peek(t.Context(), "0")))
+	})
+}
+
 func TestANestedReadWaitsForASlowLoadButACycleIsAnError(t *testing.T) {
 	eachInBubble(t, func(t *testing.T, s *site, here, _ backend.Backend) {
 		for key, via := range map[string]reading{"Get": byGet, "Load": byLoad} {

@@ -128,7 +128,10 @@ func (l *load) takeBasis(rows Rows) basis {
 	defer l.scope.mu.Unlock()
 	set := &l.scope.read
 	b := basis{exists: set.exists, until: set.until, dueAt: set.dueAt, latestDeadline: earliest(set.foreignUntil), unstorable: set.unstorable, stale: set.stale}
-	l.cache.batching.learn(&l.call, rows, set.dependencies)
+	// Reads that got nothing cached, as under Bypass, do not show how large a basis would be.
+	if set.unstorable == nil || len(set.dependencies) > 0 {
+		l.cache.batching.learn(&l.call, rows, set.dependencies)
+	}
 	if !b.exists {
 		return b
 	}
