@@ -3,6 +3,7 @@ package aside_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -154,5 +155,18 @@ func TestAFloodKeepsToTheLoadLimitAndCallersWhoLeaveCostNoLoad(t *testing.T) {
 		time.Sleep(time.Minute)
 		synctest.Wait()
 		db.wantQueries(t, 3*64)
+	})
+}
+
+func TestTheGreatestLimitsMeanNoLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		o := options{BatchLoader: db.loadMany, MaxBatch: math.MaxInt, MaxLoads: math.MaxInt, LoadTimeout: math.MaxInt64}
+		here, there := newCache(t, s, o), newCache(t, s, o)
+		time.AfterFunc(time.Second, db.stalled(t, there, "c"))
+		rows, err := here.LoadMany(t.Context(), []string{"a", "b", "c", "d"})
+		check(t, err)
+		equal(t, "rows", len(rows), 4)
+		db.wantQueries(t, 2)
 	})
 }

@@ -123,7 +123,8 @@ func (b *batching) partSize(call *Call, misses int) int {
 	case call.mode == Load && config.BatchLoader == nil:
 		return config.MaxLoads // each key needs a slot
 	case call.mode == Load:
-		return min(config.MaxBatch, b.keysPerLoad()*min(misses, config.MaxLoads))
+		// Misses bounds both factors, so that huge options cannot overflow.
+		return min(config.MaxBatch, min(misses, b.keysPerLoad())*min(misses, config.MaxLoads))
 	}
 	size := b.sizeOf(call)
 	if size == nil || size.limit.Load() == 0 {

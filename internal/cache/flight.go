@@ -455,7 +455,7 @@ func (t *flightTable) poll(flights []*flight) {
 		began := t.tick()
 		c.lookUp(ctx, wants)
 
-		overdue := time.Since(since) > c.config.LoadTimeout+leaseTime
+		overdue := time.Since(since)-leaseTime > c.config.LoadTimeout
 		flights = flights[:0]
 		for _, w := range wants {
 			if !t.endPoll(w.flight, &w.seen, began, overdue) {
