@@ -170,3 +170,22 @@ func TestTheGreatestLimitsMeanNoLimit(t *testing.T) {
 		db.wantQueries(t, 2)
 	})
 }
+
+func TestASlowLoadIsNotRepeatedIfNobodyCanWaitForIt(t *testing.T) {
+	for name, bypass := range map[string]func(context.Context, *cache) context.Context{
+		"Bypass":    func(ctx context.Context, _ *cache) context.Context { return aside.Bypass(ctx) },
+		"SetBypass": func(ctx context.Context, c *cache) context.Context { c.SetBypass(true); return ctx },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				db := &database{}
+				c := newCache(t, s, options{Loader: db.slow(5 * time.Second)})
+				hasty, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+				defer cancel()
+				is(t, errOf(c.Load(bypass(hasty, c), "k")), context.DeadlineExceeded)
+				time.Sleep(time.Minute)
+				db.wantQueries(t, 1)
+			})
+		})
+	}
+}

@@ -52,10 +52,13 @@ func (l *load) keepAlive() {
 	c := l.cache
 	ctx, cancel := context.WithDeadline(c.tasks.Context(), l.began.Add(c.config.LoadTimeout))
 	defer cancel()
+	// A waiter in this process retries a hung flight by itself. One in another process
+	// cannot, and waits only if the flight has a lease.
+	leased := slices.DeleteFunc(slices.Clone(l.flights), func(f *flight) bool { return !f.lease.taken() })
 	for ctx.Err() == nil && !l.scope.ended.Load() {
 		next := time.Now().Add(renewEvery)
-		if l.call.mode == Load { // those who wait now may all be in other processes
-			c.flights.loadInBackground(l.call, l.flights, forRetry, 0)
+		if l.call.mode == Load {
+			c.flights.loadInBackground(l.call, leased, forRetry, 0)
 		}
 		l.renewLeases(ctx)
 		task.Sleep(ctx, time.Until(next))
