@@ -1,6 +1,7 @@
 package aside
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,10 +115,7 @@ type LocalOptions struct {
 
 // validate checks the options of a Cache, after their defaults have been applied.
 func validate(c *cache.Config, tier LocalOptions) error {
-	if err := cache.ValidPolicy(c.Policy); err != nil {
-		return fmt.Errorf("the option TTL: %w", err)
-	}
-	if err := checkUnit(c.Policy); err != nil {
+	if err := cmp.Or(cache.ValidPolicy(c.Policy), checkUnit(c.Policy)); err != nil {
 		return fmt.Errorf("the option TTL: %w", err)
 	}
 	if err := c.Negative.Validate(); err != nil {

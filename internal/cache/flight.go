@@ -397,20 +397,20 @@ func (f *flight) offerLocked(o Outcome, p proof) {
 func (t *flightTable) finish(flights ...*flight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range flights {
-		t.finishLocked(f)
-	}
+	t.finishLocked(flights...)
 }
 
-func (t *flightTable) finishLocked(f *flight) {
-	if f.phase == finished {
-		return
+func (t *flightTable) finishLocked(flights ...*flight) {
+	for _, f := range flights {
+		if f.phase == finished {
+			continue
+		}
+		if t.newest[f.query.Name] == f {
+			delete(t.newest, f.query.Name)
+		}
+		f.phase = finished
+		close(f.done)
 	}
-	if t.newest[f.query.Name] == f {
-		delete(t.newest, f.query.Name)
-	}
-	f.phase = finished
-	close(f.done)
 }
 
 // finishDesertedLocked finishes the flights that nobody waits for, and returns those

@@ -115,9 +115,7 @@ func (l *load) abandon() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l.slots.Release(&l.claim)
-	for _, f := range l.flights {
-		t.finishLocked(f)
-	}
+	t.finishLocked(l.flights...)
 }
 
 // newLoad returns nil if a refresh or a retry finds no free slot. They never wait for one.
@@ -133,9 +131,7 @@ func (t *flightTable) newLoad(call Call, flights []*flight, why purpose, leaseTi
 		f.load = l
 	}
 	if why == forRefresh && !l.slots.TryTake(&l.claim) {
-		for _, f := range flights {
-			t.finishLocked(f)
-		}
+		t.finishLocked(flights...)
 		return nil
 	}
 	return l
@@ -169,6 +165,11 @@ func (l *load) run(ctx context.Context) []Outcome {
 		l.finish(ctx, outcomes)
 	}
 	return outcomes
+}
+
+// init makes o the outcome of l for f, with no answer yet.
+func (o *Outcome) init(l *load, f *flight) {
+	o.flight, o.marker, o.down = f, l.marker, f.seen.state == entry.Down
 }
 
 // Step 1: the slot.
@@ -216,7 +217,9 @@ func (l *load) refuse(ctx context.Context, cause error) []Outcome {
 	l.clock, l.marker = c.flights.tick(), c.markers.own.Load()
 	outcomes := make([]Outcome, len(l.flights))
 	for i, f := range l.flights {
-		outcomes[i] = Outcome{Err: err, marker: l.marker, flight: f, decides: true}
+		o := &outcomes[i]
+		o.init(l, f)
+		o.Err, o.decides = err, true
 	}
 	l.finish(ctx, outcomes)
 	return outcomes
@@ -403,7 +406,7 @@ func (l *load) fetch(ctx context.Context, flights []*flight) ([]Outcome, error) 
 	outcomes := make([]Outcome, len(flights))
 	for i, f := range flights {
 		o := &outcomes[i]
-		*o = Outcome{flight: f, marker: l.marker, down: f.seen.state == entry.Down}
+		o.init(l, f)
 		policy := l.cache.config.Policy
 		if o.Absent = rows.Values[i] == nil; !o.Absent {
 			policy = l.encode(o, rows.Values[i])
@@ -524,7 +527,8 @@ func (l *load) failed(err error, cancelled bool) []Outcome {
 	outcomes := make([]Outcome, len(l.flights))
 	for i, f := range l.flights {
 		o := &outcomes[i]
-		*o = Outcome{Err: err, cancelled: cancelled, flight: f, marker: l.marker, down: f.seen.state == entry.Down}
+		o.init(l, f)
+		o.Err, o.cancelled = err, cancelled
 		if l.mayHaveBadKey(o) {
 			o.failedBatch = l
 		}
