@@ -189,7 +189,7 @@ func TestABatchGathersUntilItHasASlotOrIsFull(t *testing.T) {
 	withSlots(t, 1, func(r *rig) {
 		wantGathering := func(l *fakeLoad, want bool) {
 			t.Helper()
-			if got := r.slots.Gathering(&l.claim); got != want {
+			if got := r.slots.Gathering() == Load(l); got != want {
 				t.Errorf("%s: gathering is %t, want %t", l.name, got, want)
 			}
 		}

@@ -20,11 +20,16 @@ type batch struct {
 	hasTurn bool
 }
 
-// Gathering reports whether c is the batch that takes further keys.
-func (s *Slots) Gathering(c *Claim) bool { return s.gathering == c }
+// Gathering returns the load of the batch that takes further keys, or nil.
+func (s *Slots) Gathering() Load {
+	if s.gathering == nil {
+		return nil
+	}
+	return s.gathering.Load
+}
 
-// Gather counts one more key for c, which is either new or [Slots.Gathering]. A batch
-// that has reached limit takes no more.
+// Gather counts one more key for c, which is either new or the claim of [Slots.Gathering].
+// A batch that has reached limit takes no more.
 func (s *Slots) Gather(c *Claim, limit int) {
 	if c.batch.turn == nil {
 		c.batch.turn, s.gathering = make(chan struct{}), c

@@ -162,17 +162,18 @@ func (b *batching) gathers(call Call, flights []*flight) bool {
 func (t *flightTable) gather(call Call, flights []*flight, leaseTimeout time.Duration) (begun []*load) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	slots := t.slotsLocked(call.depth)
 	for i, f := range flights {
-		if t.gathering == nil || !t.gathering.slots.Gathering(&t.gathering.claim) {
-			t.gathering = t.emptyLoadLocked(call, forMiss, leaseTimeout)
-			begun = append(begun, t.gathering)
+		l, gathering := slots.Gathering().(*load)
+		if !gathering {
+			l = t.emptyLoadLocked(call, forMiss, leaseTimeout)
+			begun = append(begun, l)
 		}
-		if i == 0 || flights[i-1].load != t.gathering {
-			t.gathering.calls++
+		if i == 0 || flights[i-1].load != l {
+			l.calls++
 		}
-		f.load = t.gathering
-		f.load.flights = append(f.load.flights, f)
-		f.load.slots.Gather(&f.load.claim, t.cache.batching.keysPerLoad())
+		f.load, l.flights = l, append(l.flights, f)
+		slots.Gather(&l.claim, t.cache.batching.keysPerLoad())
 	}
 	return begun
 }

@@ -131,11 +131,10 @@ type flightTable struct {
 	// lookup; a load or a poll advances it before it begins.
 	clock atomic.Uint64
 
-	mu        sync.Mutex
-	newest    map[string]*flight // for each key
-	slots     []*admit.Slots     // for each depth of nesting
-	closed    bool
-	gathering *load // the last batch that was gathered, until it has its slot (batch.go)
+	mu     sync.Mutex
+	newest map[string]*flight // for each key
+	slots  []*admit.Slots     // for each depth of nesting
+	closed bool
 }
 
 func (t *flightTable) init(c *Cache) {

@@ -183,9 +183,6 @@ func (l *load) takeSlot(ctx context.Context) error {
 		defer l.call.scope.giveWayLater()()
 	}
 	queued, err := l.slots.Take(ctx, &l.claim, l.cache.config.LoadTimeout)
-	if t.gathering == l {
-		t.gathering = nil
-	}
 	if queued && err == nil {
 		l.flights = t.finishDesertedLocked(l.flights)
 	}
