@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -221,6 +222,40 @@ func TestAKeyThatIsAskedForTwiceLeavesNoCopyWhileItsTagIsHeld(t *testing.T) {
 			finish()
 			readers.Wait()
 			db.set("k", "new") // the commit, after which the writer may die
+			db.wantRow(t, c, "k", "new")
+			return nil
+		}))
+	})
+}
+
+// refusingInvalidations is a server that has no room for holds, and takes all other writes.
+type refusingInvalidations struct{ backend.Backend }
+
+func (b refusingInvalidations) Apply(ctx context.Context, ops []backend.Op) []error {
+	if ops[0].Topic != "" {
+		return slices.Repeat([]error{backend.ErrFull}, len(ops))
+	}
+	return b.Backend.Apply(ctx, ops)
+}
+
+func TestAKeyThatIsOwedLeavesNoCopyFromALoadThatItJoins(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		c := cacheOn(t, s, refusingInvalidations{s.Open()}, options{Loader: db.load, MaxLoads: 1, Local: aside.LocalOptions{Size: 10}})
+		var readers sync.WaitGroup
+		read := func() {
+			readers.Go(func() { check(t, errOf(c.Load(t.Context(), "k"))) })
+			synctest.Wait()
+		}
+		finish := db.stalled(t, c, "in the only slot")
+		read()
+		check(t, aside.Write(t.Context(), func(ctx context.Context) error {
+			check(t, c.Delete(ctx, "k"))
+			equal(t, "owed", c.Stats().Owed, 1)
+			read()
+			finish()
+			readers.Wait()
+			db.set("k", "new") // the commit
 			db.wantRow(t, c, "k", "new")
 			return nil
 		}))

@@ -105,6 +105,8 @@ func (p *copies) update(ctx context.Context, r *Read, w *Want, ticket local.Tick
 		// Nothing new is known of the entry.
 	case o.entry == nil || o.Err != nil:
 		p.tier.Remove(w.Query.Name)
+	case w.seen.state == entry.Bypassed:
+		// Another caller's load has stored the entry, but an invalidation of it may be owed.
 	case w.flight != nil && w.role == follows && len(w.Query.Tags) > 0:
 		// A tag may have been invalidated after the lease, but before this ticket. The
 		// fill succeeds all the same, so only the leader's ticket proves anything.
