@@ -3,6 +3,7 @@ package aside_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -155,4 +156,36 @@ func TestAFloodKeepsToTheLoadLimitAndCallersWhoLeaveCostNoLoad(t *testing.T) {
 		synctest.Wait()
 		db.wantQueries(t, 3*64)
 	})
+}
+
+func TestTheGreatestLimitsMeanNoLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		db := &database{}
+		o := options{BatchLoader: db.loadMany, MaxBatch: math.MaxInt, MaxLoads: math.MaxInt, LoadTimeout: math.MaxInt64}
+		here, there := newCache(t, s, o), newCache(t, s, o)
+		time.AfterFunc(time.Second, db.stalled(t, there, "c"))
+		rows, err := here.LoadMany(t.Context(), []string{"a", "b", "c", "d"})
+		check(t, err)
+		equal(t, "rows", len(rows), 4)
+		db.wantQueries(t, 2)
+	})
+}
+
+func TestASlowLoadIsNotRepeatedIfNobodyCanWaitForIt(t *testing.T) {
+	for name, bypass := range map[string]func(context.Context, *cache) context.Context{
+		"Bypass":    func(ctx context.Context, _ *cache) context.Context { return aside.Bypass(ctx) },
+		"SetBypass": func(ctx context.Context, c *cache) context.Context { c.SetBypass(true); return ctx },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, s *site) {
+				db := &database{}
+				c := newCache(t, s, options{Loader: db.slow(5 * time.Second)})
+				hasty, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+				defer cancel()
+				is(t, errOf(c.Load(bypass(hasty, c), "k")), context.DeadlineExceeded)
+				time.Sleep(time.Minute)
+				db.wantQueries(t, 1)
+			})
+		})
+	}
 }

@@ -90,6 +90,9 @@ func (p *copies) update(ctx context.Context, r *Read, w *Want, ticket local.Tick
 	if p.tier == nil || r.call.direct {
 		return
 	}
+	if w.twin != nil {
+		return // the twin has updated the tier; only it knows where the outcome came from
+	}
 	o := &w.Outcome
 	switch {
 	case o.down && o.Err != nil && ctx.Err() == nil:
@@ -102,6 +105,8 @@ func (p *copies) update(ctx context.Context, r *Read, w *Want, ticket local.Tick
 		// Nothing new is known of the entry.
 	case o.entry == nil || o.Err != nil:
 		p.tier.Remove(w.Query.Name)
+	case w.seen.state == entry.Bypassed:
+		// Another caller's load has stored the entry, but an invalidation of it may be owed.
 	case w.flight != nil && w.role == follows && len(w.Query.Tags) > 0:
 		// A tag may have been invalidated after the lease, but before this ticket. The
 		// fill succeeds all the same, so only the leader's ticket proves anything.

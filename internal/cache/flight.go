@@ -131,11 +131,10 @@ type flightTable struct {
 	// lookup; a load or a poll advances it before it begins.
 	clock atomic.Uint64
 
-	mu        sync.Mutex
-	newest    map[string]*flight // for each key
-	slots     []*admit.Slots     // for each depth of nesting
-	closed    bool
-	gathering *load // the last batch that was gathered, until it has its slot (batch.go)
+	mu     sync.Mutex
+	newest map[string]*flight // for each key
+	slots  []*admit.Slots     // for each depth of nesting
+	closed bool
 }
 
 func (t *flightTable) init(c *Cache) {
@@ -397,20 +396,20 @@ func (f *flight) offerLocked(o Outcome, p proof) {
 func (t *flightTable) finish(flights ...*flight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range flights {
-		t.finishLocked(f)
-	}
+	t.finishLocked(flights...)
 }
 
-func (t *flightTable) finishLocked(f *flight) {
-	if f.phase == finished {
-		return
+func (t *flightTable) finishLocked(flights ...*flight) {
+	for _, f := range flights {
+		if f.phase == finished {
+			continue
+		}
+		if t.newest[f.query.Name] == f {
+			delete(t.newest, f.query.Name)
+		}
+		f.phase = finished
+		close(f.done)
 	}
-	if t.newest[f.query.Name] == f {
-		delete(t.newest, f.query.Name)
-	}
-	f.phase = finished
-	close(f.done)
 }
 
 // finishDesertedLocked finishes the flights that nobody waits for, and returns those
@@ -455,7 +454,7 @@ func (t *flightTable) poll(flights []*flight) {
 		began := t.tick()
 		c.lookUp(ctx, wants)
 
-		overdue := time.Since(since) > c.config.LoadTimeout+leaseTime
+		overdue := time.Since(since)-leaseTime > c.config.LoadTimeout
 		flights = flights[:0]
 		for _, w := range wants {
 			if !t.endPoll(w.flight, &w.seen, began, overdue) {
