@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -49,6 +51,7 @@ func main() {
 	}
 	logging.Disable()
 	logx.Disable()
+	exitOnSignal()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
@@ -60,6 +63,14 @@ func main() {
 		return
 	}
 	compare(s)
+}
+
+// exitOnSignal overrides go-zero, which catches these signals and lets the program run on for
+// seconds. Ctrl-C and timeout(1) stop the servers too, so it would die of a refused connection.
+func exitOnSignal() {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() { log.Fatal("stopped by a signal: ", <-signals) }()
 }
 
 func check(err error) {
