@@ -12,12 +12,18 @@ import (
 	"github.com/zeromicro/go-zero/core/logx"
 
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
+	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 )
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	logx.Disable()
+	backendTimeout = backends.Patient
+	m.Run()
+}
 
 // It times nothing: it keeps the contenders and their checks in working order.
 func TestTheContendersAnswerRightly(t *testing.T) {
-	logging.Disable()
-	logx.Disable()
 	addrs := map[string][]string{"redis": {testserver.Redis8.Start(t).Addr}, "memcached": {testserver.StartMemcached(t).Addr}}
 	for _, r := range rows() {
 		for _, g := range append(r.groups, against(0, r.ours...)) {
@@ -71,8 +77,8 @@ func TestPagesCountOldRows(t *testing.T) {
 		return result
 	}
 	for _, c := range pageContenders() {
-		if got := run(c); got.page <= 0 || got.delete <= 0 || c.kind == ourLocal && got.oldRows != 0 {
-			t.Errorf("%s: got %+v, want both times, and no old row from Local", c.name, got)
+		if got := run(c); got.page <= 0 || got.delete <= 0 || strings.HasPrefix(c.name, "bestby") && got.oldRows != 0 {
+			t.Errorf("%s: got %+v, want both times, and no old row from bestby", c.name, got)
 		}
 	}
 	forgetful := pageContender{open: func(a *arena) instance {

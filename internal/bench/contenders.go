@@ -22,11 +22,15 @@ import (
 	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/backend/memcached"
 	"github.com/bestby-go/bestby/backend/memory"
+	"github.com/bestby-go/bestby/internal/coalesce"
 	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
 )
 
 const lifetime = time.Hour
+
+// backendTimeout is bestby's default. Tests raise it, so that a busy machine is no outage.
+var backendTimeout = coalesce.DefaultTimeout
 
 // An arena is one contender's place in a row.
 type arena struct {
@@ -68,9 +72,11 @@ func (a *arena) backend() backend.Backend {
 	case a.server == "memory":
 		return backends.Owned(memory.New(memory.WithMaxBytes(1 << 30)))(a)
 	case a.server == "memcached":
-		return backends.Owned(memcached.New(backends.Owned(memcache.New(a.addrs...), nil)(a)))(a)
+		client := backends.Owned(memcache.New(a.addrs...), nil)(a)
+		return backends.Owned(memcached.New(client, memcached.WithTimeout(backendTimeout)))(a)
 	}
-	return backends.Owned(goredis.New(backends.Owned(redis.NewUniversalClient(&redis.UniversalOptions{Addrs: a.addrs}), nil)(a)))(a)
+	client := backends.Owned(redis.NewUniversalClient(&redis.UniversalOptions{Addrs: a.addrs}), nil)(a)
+	return backends.Owned(goredis.New(client, goredis.WithTimeout(backendTimeout)))(a)
 }
 
 func newCache[V any](a *arena, o aside.CacheOptions[int64, V]) *aside.Cache[int64, V] {

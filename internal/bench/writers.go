@@ -74,7 +74,7 @@ func (w writerCase) run(owner *scope, turn time.Duration) (r writerResult) {
 	r.roundTrip = measure(1, turn, func(c *caller) { c.timed(ping) }).median
 
 	writer, tiers := w.open(link)
-	testserver.Eventually(owner, "every local tier to serve", func() bool { return withoutCopy(tiers) == 0 })
+	testserver.Eventually(owner, "every local tier serves", func() bool { return withoutCopy(tiers) == 0 })
 	r.idleCommands = commandRate(testserver.Client(owner, server), 5*turn)
 
 	var last, failed atomic.Int64
