@@ -120,3 +120,12 @@ func (p *peer) fill(entry, text string) {
 		return p.ask("peek "+entry) == text
 	})
 }
+
+// keepCopy loads an entry until the local tier answers with text.
+func (p *peer) keepCopy(entry, text string) {
+	p.t.Helper()
+	testserver.Eventually(p.t, p.version+" has a local copy of "+entry+" with "+text, func() bool {
+		before := p.ask("local-hits")
+		return p.ask("load "+entry+" "+text) == text && p.ask("local-hits") != before
+	})
+}

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
@@ -32,14 +33,27 @@ var scenarios = []scenario{
 	{"DeleteTag revokes a session", revokes("session-delete-tag ann")},
 }
 
+// localScenarios need Redis, since memcached announces no invalidation.
+var localScenarios = []scenario{
+	{"Delete drops a local copy", dropsCopy("plain k", "delete plain k")},
+	{"Delete drops a derived local copy", dropsCopy("derived k", "delete tagged k")},
+	{"DeleteTag drops a local copy", dropsCopy("tagged k", "delete-tag tagged tag-k")},
+	{"Clear drops a local copy", dropsCopy("plain k", "clear plain")},
+	{"Write drops a local copy", dropsCopy("plain k", "begin", "delete plain k", "commit")},
+	{"two local tiers drop each other's copies", dropsEachOthersCopies},
+}
+
 func TestOldAndNewProcessesShareAServer(t *testing.T) {
 	programs := map[string]string{"old": build(t, extractOld(t)), "new": build(t, root)}
 	servers := map[string]func(testserver.T) string{"redis": testserver.Redis, "memcached": testserver.Memcached}
 	for kind, server := range servers {
 		t.Run(kind, func(t *testing.T) {
-			addr := server(t)
+			addr, chosen := server(t), scenarios
+			if kind == "redis" {
+				chosen = slices.Concat(scenarios, localScenarios)
+			}
 			for a, b := range map[string]string{"old": "new", "new": "old"} {
-				for _, s := range scenarios {
+				for _, s := range chosen {
 					t.Run(a+" then "+b+"/"+s.name, func(t *testing.T) {
 						t.Parallel()
 						args := []string{kind, addr, testserver.Namespace()}
@@ -79,6 +93,29 @@ func holds(command, entry string) func(a, b *peer) {
 		b.expect("commit", "ok")
 		a.fill(entry, "v5")
 		b.expect("load "+entry+" v6", "v5")
+	}
+}
+
+// dropsCopy has a writer without Local. Between the versions, a copy may go a moment late.
+func dropsCopy(entry string, commands ...string) func(a, b *peer) {
+	return func(a, b *peer) {
+		a.expect("use-local", "ok")
+		a.keepCopy(entry, "v1")
+		for _, command := range commands {
+			b.expect(command, "ok")
+		}
+		a.keepCopy(entry, "v2")
+	}
+}
+
+func dropsEachOthersCopies(a, b *peer) {
+	a.expect("use-local", "ok")
+	b.expect("use-local", "ok")
+	for _, text := range []string{"v1", "v2", "v3"} {
+		a.keepCopy("plain k", text)
+		b.keepCopy("plain k", text)
+		a.expect("delete plain k", "ok")
+		a, b = b, a
 	}
 }
 

@@ -31,9 +31,11 @@ type row struct{ Text string }
 type session struct{ User, Cart string }
 
 type peer struct {
-	input    *bufio.Scanner
-	caches   map[string]*aside.Cache[string, row]
-	sessions *aside.Store[string, session]
+	input     *bufio.Scanner
+	backend   backend.Backend
+	namespace string
+	caches    map[string]*aside.Cache[string, row]
+	sessions  *aside.Store[string, session]
 }
 
 func main() {
@@ -65,22 +67,29 @@ func open(kind, addr string) (backend.Backend, error) {
 }
 
 func newPeer(b backend.Backend, namespace string) (*peer, error) {
-	p := &peer{input: bufio.NewScanner(os.Stdin), caches: map[string]*aside.Cache[string, row]{}}
-	var err error
-	for _, name := range []string{"plain", "tagged", "derived"} {
-		o := aside.CacheOptions[string, row]{Name: name, Namespace: namespace, TTL: ttl.For(time.Hour)}
-		if name == "tagged" {
-			o.Tags = func(key string) []string { return []string{"tag-" + key} }
-		}
-		if p.caches[name], err = aside.NewCache(b, o); err != nil {
-			return nil, err
-		}
+	p := &peer{input: bufio.NewScanner(os.Stdin), backend: b, namespace: namespace, caches: map[string]*aside.Cache[string, row]{}}
+	err := p.openCaches(aside.LocalOptions{})
+	if err != nil {
+		return nil, err
 	}
 	p.sessions, err = aside.NewStore(b, aside.StoreOptions[string, session]{
 		Name: "sessions", Namespace: namespace, TTL: ttl.Session(),
 		Tags: func(_ string, s session) []string { return []string{s.User} },
 	})
 	return p, err
+}
+
+func (p *peer) openCaches(local aside.LocalOptions) (err error) {
+	for _, name := range []string{"plain", "tagged", "derived"} {
+		o := aside.CacheOptions[string, row]{Name: name, Namespace: p.namespace, TTL: ttl.For(time.Hour), Local: local}
+		if name == "tagged" {
+			o.Tags = func(key string) []string { return []string{"tag-" + key} }
+		}
+		if p.caches[name], err = aside.NewCache(p.backend, o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // serve answers commands until "commit" or the end of the input.
@@ -115,6 +124,14 @@ func (p *peer) run(ctx context.Context, command string, args []string) (string, 
 		return "ok", p.caches[args[0]].DeleteTag(ctx, args[1])
 	case "clear": // cache
 		return "ok", p.caches[args[0]].Clear(ctx)
+	case "use-local": // No copy grows too old during a test.
+		return "ok", p.openCaches(aside.LocalOptions{Size: 10, MaxAge: time.Hour})
+	case "local-hits":
+		var hits int64
+		for _, c := range p.caches {
+			hits += c.Stats().LocalHits
+		}
+		return fmt.Sprint(hits), nil
 	case "begin": // The commands up to "commit" run inside a Write.
 		return "ok", aside.Write(ctx, func(ctx context.Context) error {
 			fmt.Println("ok")
