@@ -134,8 +134,8 @@ func TestTheLocalTierKeepsItsBoundAfterASentinelFailover(t *testing.T) {
 	o.Local = aside.LocalOptions{Size: 10, MaxAge: time.Hour}
 	reader := newCache(t, watchedBy(s), o)
 	awaitLocal := func(value int) {
-		before := reader.Stats().LocalHits
 		testserver.Eventually(t, "the local tier answers", func() bool {
+			before := reader.Stats().LocalHits
 			return must(reader.Get(t.Context(), 0, row(value))) == value && reader.Stats().LocalHits > before
 		})
 	}

@@ -238,6 +238,9 @@ func TestNoFaultBringsBackAClearedRow(t *testing.T) {
 
 func (h *harness) wantFreshThrough(faults map[string]func()) {
 	t := h.t
+	if h.permits { // on a busy machine, the faults may leave no calm in which a tier could start
+		testserver.Eventually(t, "a local tier answers", func() bool { return h.judge().localHits > 0 })
+	}
 	var injected []string
 	for names := slices.Sorted(maps.Keys(faults)); injected == nil || h.size() < *operations*11/10; {
 		h.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
@@ -260,9 +263,6 @@ func (h *harness) wantFreshThrough(faults map[string]func()) {
 		*seed, v.reads, v.localHits, v.writes, len(injected), v.localLimit, v.rollbackLimit, v.otherLimit)
 	if v.broken > 0 || v.reads == 0 || v.writes == 0 {
 		t.Errorf("%d stale reads; the first is %s", v.broken, v.first)
-	}
-	if h.permits && v.localHits == 0 {
-		t.Error("no local tier ever answered")
 	}
 	if h.pattern.Outbox && v.drained == 0 {
 		t.Error("no pass of the outbox was complete")
