@@ -90,11 +90,13 @@ func checkServerLifetimes(h *history) *violation {
 func (h *history) earliestDeadline(l *load) moment {
 	deadline := l.began + h.shortestLifetime(l)
 	for _, part := range l.parts {
-		if part.failed() {
-			continue
-		}
-		for _, source := range h.sourcesOf(part, part.ended) {
-			deadline = min(deadline, h.earliestDeadline(source))
+		for _, r := range append([]*read{part}, part.gave...) {
+			if r.failed() {
+				continue
+			}
+			for _, source := range h.sourcesOf(r, r.ended) {
+				deadline = min(deadline, h.earliestDeadline(source))
+			}
 		}
 	}
 	return deadline

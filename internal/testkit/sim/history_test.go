@@ -72,6 +72,10 @@ type read struct {
 	absent bool
 	stale  bool // the call was given a stale value, perhaps for another of its rows
 	err    error
+
+	// A read inside a loader counts as failed if its context has ended. The Cache may have
+	// answered it all the same, and then the loader's entry expires with those answers.
+	gave []*read
 }
 
 // A query is one run of a loader.

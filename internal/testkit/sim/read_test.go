@@ -71,11 +71,13 @@ func (p *process) readBy(ctx context.Context, method string, it item) []*read {
 	deadline, bounded := ctx.Deadline()
 	c.cutShort = abandoned || c.inLoader && bounded && time.Until(deadline) < 2*backendTimeout
 	end()
-	if p.isDead() || abandoned {
-		return []*read{{call: c, item: it, err: ctx.Err()}}
-	}
 	for _, r := range reads {
 		r.call, r.table, r.stale = c, it.table, wasStale()
+	}
+	if p.isDead() || abandoned {
+		return []*read{{call: c, item: it, err: ctx.Err(), gave: reads}}
+	}
+	for _, r := range reads {
 		// Spoil the value, so that whoever shares its memory fails Same.
 		given := r.value.Cells
 		r.value.Cells = slices.Clone(given)

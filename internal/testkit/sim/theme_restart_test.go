@@ -2,7 +2,8 @@ package sim
 
 import "time"
 
-// restartThemes are for servers that go back in time, and for the Store.
+// restartThemes are for servers that go back in time, and for the Store. A theme that
+// is listed several times gets that many shares of the seeds.
 var restartThemes = []theme{
 	{"restarts", restarts},
 	{"restarts during loads", restartsDuringLoads},
