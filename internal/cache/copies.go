@@ -52,9 +52,12 @@ func (c *Cache) Local(ctx context.Context, call *Call, name []byte, o *Outcome) 
 	if c.sampler.waits() && !c.keyspace.SkipsReads(string(name)) {
 		return false // the audit needs a hit on the backend
 	}
+	// Ask about the markers first. Otherwise another caller could read them just after the
+	// Get, and so make them trusted while it drops this very copy.
 	now := p.fence.Now()
+	trusted := c.markers.trusted(now)
 	kept := p.tier.Get(name, now)
-	if kept != nil && !c.markers.trusted(now) { // rare: they are read in the background
+	if kept != nil && !trusted { // rare: they are read in the background
 		share, cancel := withLimit(ctx, c.backendShare(ctx))
 		defer cancel()
 		if !c.markers.read(share, &keyspace.Batch{}) {
