@@ -154,7 +154,11 @@ func TestHashKeysKeepsEveryKeyFromTheServer(t *testing.T) {
 			t.Errorf("got the server key %s, want a hashed one", name)
 		}
 		equal(t, "a key that is hashed anyway", c.ServerKey("two words"), newCache(t, s, options{}).ServerKey("two words"))
-		equal(t, "it is cached", db.cached(t, c, "secret") && stored(t, s.Open(), name).Found, true)
+		db.wantRow(t, c, "secret", "secret")
+		check(t, errOf(c.Peek(t.Context(), "secret")))
+		if !stored(t, s.Open(), name).Found {
+			t.Errorf("got nothing under %s, want the entry", name)
+		}
 		check(t, c.Delete(t.Context(), "secret"))
 		is(t, errOf(c.Peek(t.Context(), "secret")), aside.ErrMiss)
 	})

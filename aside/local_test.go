@@ -14,7 +14,6 @@ import (
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
-	"github.com/bestby-go/bestby/backend/goredis"
 	"github.com/bestby-go/bestby/internal/testkit/testserver"
 	"github.com/bestby-go/bestby/internal/testkit/testserver/backends"
 	"github.com/bestby-go/bestby/ttl"
@@ -74,9 +73,7 @@ func TestAWriterWithNoLocalTierStillNotifies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s, where := backends.At(t, "redis", ""), start(t)
-			open := func() backend.Backend {
-				return backends.Owned(goredis.New(backends.Owned(redis.NewUniversalClient(where), nil)(t), goredis.WithTimeout(backends.Patient)))(t)
-			}
+			open := func() backend.Backend { return backendOn(t, redis.NewUniversalClient(where)) }
 			db, reader, writer := &database{}, cacheOn(t, s, open(), withLocal()), cacheOn(t, s, open(), options{})
 			for way, invalidate := range invalidations {
 				for i := range 5 {

@@ -159,12 +159,10 @@ func TestAGapDropsTheCopies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server, s := privateRedis(t, testserver.DefaultRedis)
-			db, reader, client := &database{}, newCache(t, s, withLocal()), testserver.Client(t, server.Addr)
+			db, reader := &database{}, newCache(t, s, withLocal())
 			db.makeLocal(t, reader, "key")
 			db.set("key", "new")
-			for _, key := range client.Keys(t.Context(), "bb:row*key").Val() {
-				server.Do("del", key) // an invalidation that nobody hears
-			}
+			server.Do("del", reader.ServerKey("key")) // an invalidation that nobody hears
 			server.Do(gap...)
 			db.awaitRow(t, reader, "key")
 			db.makeLocal(t, reader, "other")

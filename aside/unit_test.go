@@ -4,22 +4,15 @@ import (
 	"context"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/bestby-go/bestby/aside"
-	"github.com/bestby-go/bestby/backend/dial"
 	"github.com/bestby-go/bestby/ttl"
 )
 
 func TestALifetimeUnderAMillisecondIsRefusedUnlessTTLForChoseIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx := t.Context()
-		b, err := dial.Open("memory:")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer b.Close()
+	inBubble(t, func(t *testing.T, s *site) {
+		ctx, b := t.Context(), s.Open()
 		for policy, refused := range map[ttl.Policy]bool{
 			ttl.For(3600):                 true,
 			ttl.For(time.Millisecond - 1): true,
@@ -30,7 +23,7 @@ func TestALifetimeUnderAMillisecondIsRefusedUnlessTTLForChoseIt(t *testing.T) {
 			ttl.Daily(0, 0, 0, time.UTC):  false,
 			ttl.Forever():                 false,
 		} {
-			check := func(call string, err error, refused bool) {
+			want := func(call string, err error, refused bool) {
 				if refused && (err == nil || !strings.Contains(err.Error(), "time.Second")) || !refused && err != nil {
 					t.Errorf("%s with %v: got %v, want a complaint about time.Second: %v", call, policy, err, refused)
 				}
@@ -42,20 +35,18 @@ func TestALifetimeUnderAMillisecondIsRefusedUnlessTTLForChoseIt(t *testing.T) {
 				return c.Close(ctx)
 			}
 			if policy.Idle() == 0 {
-				check("NewCache", closed(aside.NewCache(b, aside.CacheOptions[int, int]{Name: "c", TTL: policy})), refused)
+				want("NewCache", closed(aside.NewCache(b, aside.CacheOptions[int, int]{Name: "c", TTL: policy})), refused)
 			}
-			check("NewStore", closed(aside.NewStore(b, aside.StoreOptions[int, int]{Name: "s", TTL: policy})), refused)
+			want("NewStore", closed(aside.NewStore(b, aside.StoreOptions[int, int]{Name: "s", TTL: policy})), refused)
 
-			s, err := aside.NewStore(b, aside.StoreOptions[int, ttl.Policy]{
+			st, err := aside.NewStore(b, aside.StoreOptions[int, ttl.Policy]{
 				Name: "s", TTL: ttl.For(time.Hour), TTLFor: func(_ int, p ttl.Policy) ttl.Policy { return p },
 			})
-			if err != nil {
-				t.Fatal(err)
-			}
-			check("TTLFor", s.Set(ctx, 1, policy), false)
-			check("Set", s.Set(ctx, 2, ttl.Policy{}), false)
-			check("Expire", s.Expire(ctx, 2, policy), refused)
-			check("Close", s.Close(ctx), false)
+			check(t, err)
+			want("TTLFor", st.Set(ctx, 1, policy), false)
+			want("Set", st.Set(ctx, 2, ttl.Policy{}), false)
+			want("Expire", st.Expire(ctx, 2, policy), refused)
+			want("Close", st.Close(ctx), false)
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/bestby-go/bestby/aside"
 	"github.com/bestby-go/bestby/backend"
@@ -60,12 +59,6 @@ func TestAWrapperKeepsWarmFailover(t *testing.T) {
 
 func TestALocalTierHearsInvalidationsThroughAWrapper(t *testing.T) {
 	t.Parallel()
-	s, db := backends.NewSite(t, "redis"), &database{}
-	c := cacheOn(t, s, wrapped{s.Open()}, options{Local: aside.LocalOptions{Size: 10, MaxAge: time.Hour}})
-	testserver.Eventually(t, "a local hit", func() bool {
-		db.wantRow(t, c, "a", "a")
-		return c.Stats().LocalHits > 0
-	})
-	check(t, newCache(t, s, options{}).Delete(t.Context(), "a"))
-	testserver.Eventually(t, "the copy is dropped", func() bool { return errors.Is(errOf(c.Peek(t.Context(), "a")), aside.ErrMiss) })
+	s := backends.NewSite(t, "redis")
+	wantNoOldCopy(t, cacheOn(t, s, wrapped{s.Open()}, withLocal()), cacheOn(t, s, wrapped{s.Open()}, options{}))
 }
