@@ -223,11 +223,16 @@ func TestOnlyLocalNeedsFurtherPermissions(t *testing.T) {
 			client, sent := clientAsApp(server.Addr), &trips{}
 			client.AddHook(sent)
 			writer := cacheOn(t, s, backendOn(t, client), options{})
+			began := time.Now()
 			check(t, writer.Delete(t.Context(), "connect"))
 			for way, invalidate := range invalidations {
 				before := sent.Load()
 				check(t, invalidate(t.Context(), writer, "key"))
-				equal(t, "round trips "+way, sent.Load()-before, 1)
+				got := sent.Load() - before
+				checksOfLife := int64(time.Since(began) / (500 * time.Millisecond)) // none, unless the machine stalled
+				if got < 1 || got > 1+checksOfLife {
+					t.Errorf("got %d round trips %s, want 1 and at most %d in the background", got, way, checksOfLife)
+				}
 			}
 			equal(t, "refused commands that concern permits", strings.Count(server.Do("acl", "log"), "lua"), 0)
 

@@ -48,7 +48,8 @@ func (p *process) readBy(ctx context.Context, method string, it item) []*read {
 	ctx, c, end := p.begin(ctx, method)
 	ctx, wasStale := aside.TrackStale(ctx)
 	own := loader{process: p, table: it.table, passedTo: c}
-	batch := slices.Compact([]int{it.id, d.below(p.world.scenario.Rows)})
+	batch := []int{it.id, d.below(p.world.scenario.Rows)} // perhaps one key twice
+	distinct := slices.Compact(slices.Clone(batch))
 
 	if c.inLoader {
 		p.world.history.nested.add(&read{call: c, item: it})
@@ -59,11 +60,11 @@ func (p *process) readBy(ctx context.Context, method string, it item) []*read {
 	case "Get":
 		reads = readsOfOne(it.id)(cache.Get(ctx, it.id, own.one))
 	case "GetMany":
-		reads = readsOfMany(batch)(cache.GetMany(ctx, batch, own.many))
+		reads = readsOfMany(distinct)(cache.GetMany(ctx, batch, own.many))
 	case "Load":
 		reads = readsOfOne(it.id)(cache.Load(ctx, it.id))
 	case "LoadMany":
-		reads = readsOfMany(batch)(cache.LoadMany(ctx, batch))
+		reads = readsOfMany(distinct)(cache.LoadMany(ctx, batch))
 	case "Peek":
 		reads = readsOfOne(it.id)(cache.Peek(ctx, it.id))
 	}
