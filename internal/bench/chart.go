@@ -9,7 +9,7 @@ import (
 
 // The chart's measures, in pixels.
 const (
-	namesWidth = 250
+	namesWidth = 270
 	panelWidth = 200
 	longestBar = 125 // which leaves room for its label
 	headHeight = 48
