@@ -92,19 +92,21 @@ type pageResult struct {
 	name           string
 	page, delete   time.Duration
 	pageAndDeletes time.Duration // a page with its share of the deletes
+	pageAndWitness time.Duration // a page with its share of the witnesses' reads
 	oldRows        int64
 }
 
 func comparePages(s settings, trace []int64) (results []pageResult) {
 	pages, peerCodec := pagesOf(trace, max(1, int(pageTurns*s.turn/pageInterval))), fasterCodec(usualLines)
 	fmt.Printf("\n%d pages, of which one in %d writes.\n\n", len(pages), pagesPerWrite)
-	fmt.Println("| Contender | Mean page | Old rows read | One Delete |\n|---|--:|--:|--:|")
+	fmt.Println("| Contender | Mean page | One Delete | Old rows read | Page, with the reads after deletes |\n|---|--:|--:|--:|--:|")
 	var ours pageResult
 	rivals := map[string]pageResult{}
 	for _, c := range pageContenders() {
 		within(func(owner *scope) {
 			r := c.run(owner, delayed(owner, startServer(owner, "redis")[0], time.Millisecond), peerCodec, pages)
-			fmt.Printf("| %s | %s | %d | %s |\n", c.name, milliseconds(r.page), r.oldRows, milliseconds(r.delete))
+			fmt.Printf("| %s | %s | %s | %d | %s |\n",
+				c.name, milliseconds(r.page), milliseconds(r.delete), r.oldRows, milliseconds(r.pageAndWitness))
 			results = append(results, r)
 			switch c.kind {
 			case ourLocal:
@@ -147,13 +149,13 @@ func (c pageContender) run(owner *scope, addrs []string, codec aside.Codec[produ
 	}
 	s.warm(pages)
 
-	var reading, deleting, writes atomic.Int64
+	var reading, deleting, witnessing, writes atomic.Int64
 	pace(len(pages), pageInterval, func(ctx context.Context, i int) {
 		p := pages[i]
 		if p.writes {
 			writes.Add(1)
 			deleting.Add(int64(s.write(ctx, p.instance, p.ids[0])))
-			s.read(ctx, p.witness, p.ids[0])
+			witnessing.Add(int64(timeOf(func() { s.read(ctx, p.witness, p.ids[0]) })))
 		}
 		reading.Add(int64(timeOf(func() {
 			for _, id := range p.ids {
@@ -167,6 +169,7 @@ func (c pageContender) run(owner *scope, addrs []string, codec aside.Codec[produ
 		page:           time.Duration(reading.Load() / n),
 		delete:         time.Duration(deleting.Load() / writes.Load()),
 		pageAndDeletes: time.Duration((reading.Load() + deleting.Load()) / n),
+		pageAndWitness: time.Duration((reading.Load() + witnessing.Load()) / n),
 		oldRows:        s.oldRows.Load(),
 	}
 }
