@@ -64,8 +64,12 @@ func closeInOutage(r *Run) {
 	}
 	ended, cancel := context.WithCancel(r.Context())
 	cancel()
-	atMost(r, "Close with an ended context took", closeOwing(ended, first, aside.ErrPending), time.Second)
+	late := 10 * time.Millisecond // a real timer fires a little late, and so shortens the second wait
+	if r.simulated() {
+		late = 0
+	}
+	atMost(r, "Close with an ended context took", closeOwing(ended, first, aside.ErrPending), time.Second+late)
 	took := closeOwing(context.Background(), last, aside.ErrLost)
-	atLeast(r, "Close with no deadline took", took, 4*time.Second)
+	atLeast(r, "Close with no deadline took", took, 4*time.Second-late)
 	atMost(r, "Close with no deadline took", took, 6*time.Second)
 }
