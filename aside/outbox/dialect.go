@@ -25,7 +25,7 @@ type dialect interface {
 	quote(name string) string
 	outboxTable() string // quoted
 	deleteRows(ids []int64) string
-	createTable() []string
+	createTable() string
 	createTriggers(r Rule) []string
 	checkTable(ctx context.Context, db *sql.DB) error
 	check(ctx context.Context, db *sql.DB, r Rule) error

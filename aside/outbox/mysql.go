@@ -24,9 +24,9 @@ func (d mysql) deleteRows(ids []int64) string {
 }
 
 // createTable uses blobs, which no connection's character set can change.
-func (d mysql) createTable() []string {
-	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint NOT NULL AUTO_INCREMENT PRIMARY KEY, rule_name blob NOT NULL, key_columns longblob NOT NULL) ENGINE = InnoDB"}
+func (d mysql) createTable() string {
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
+		" (id bigint NOT NULL AUTO_INCREMENT PRIMARY KEY, rule_name blob NOT NULL, key_columns longblob NOT NULL) ENGINE = InnoDB"
 }
 
 // key encodes a row's key as binary, since collations equate Bob and bob. CONCAT

@@ -108,7 +108,7 @@ func validate(db *sql.DB, o Options, rules []Rule) error {
 // statements in the same migration. On PostgreSQL, also run them after adding a
 // partition. They do not drop the triggers of a rule that you removed or renamed.
 func (o *Outbox) SQL() []string {
-	statements := o.dialect.createTable()
+	statements := []string{o.dialect.createTable()}
 	for _, r := range o.rules {
 		// A trigger on a misspelt column can be created, and then fails every write.
 		statements = append(statements, selectColumns(o.dialect, r))

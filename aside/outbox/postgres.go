@@ -36,9 +36,9 @@ func (postgres) literal(text string) string {
 const postgresID = "((pg_current_xact_id()::text::bigint & 4294967295) << 31) + " +
 	"((date_part('epoch', clock_timestamp() - now()) * 1000000)::bigint & 2147483647)"
 
-func (d postgres) createTable() []string {
-	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id bigint PRIMARY KEY DEFAULT " + postgresID + ", rule_name text NOT NULL, key_columns text NOT NULL)"}
+func (d postgres) createTable() string {
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
+		" (id bigint PRIMARY KEY DEFAULT " + postgresID + ", rule_name text NOT NULL, key_columns text NOT NULL)"
 }
 
 // deleteRows writes "id + 0" so that the index serves only the range. If the planner

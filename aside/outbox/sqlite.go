@@ -19,9 +19,9 @@ func (d sqlite) deleteRows(ids []int64) string {
 
 // createTable needs AUTOINCREMENT. Otherwise a new row could take the id of one that
 // a slower process is about to delete.
-func (d sqlite) createTable() []string {
-	return []string{"CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
-		" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL)"}
+func (d sqlite) createTable() string {
+	return "CREATE TABLE IF NOT EXISTS " + d.outboxTable() +
+		" (id INTEGER PRIMARY KEY AUTOINCREMENT, rule_name TEXT NOT NULL, key_columns TEXT NOT NULL)"
 }
 
 func (d sqlite) key(r Rule, row string) string {
