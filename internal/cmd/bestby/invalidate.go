@@ -23,11 +23,13 @@ type anyCache = aside.Cache[entry.ServerKey, []byte]
 
 const hashedUsage = "the Cache has HashKeys, so hash the text of each key"
 
+var hashedKey = regexp.MustCompile(`^#k[\w-]{43}$`)
+
 // serverKey returns the name of a key on the server. Text that is a hash already, as the
 // end of ServerKey's result can be, stays as it is.
 func serverKey(space entry.Space, text string, hashed bool) string {
-	switch isHash := regexp.MustCompile(`^#k[\w-]{43}$`); {
-	case isHash.MatchString(text):
+	switch {
+	case hashedKey.MatchString(text):
 		return space.Key(nil) + text
 	case hashed:
 		return space.Hashed([]byte(text))
@@ -89,10 +91,11 @@ func deleteEntries(ctx context.Context, c *call) error {
 	var result invalidated
 	var keys []entry.ServerKey
 	for _, text := range texts {
-		name := t.space.Tag(text)
-		if !*areTags {
-			name = serverKey(t.space, text, *hashed)
+		if *areTags {
+			result.Deleted = append(result.Deleted, t.space.Tag(text))
+			continue
 		}
+		name := serverKey(t.space, text, *hashed)
 		result.Deleted, keys = append(result.Deleted, name), append(keys, entry.ServerKey(name))
 	}
 	err = s.invalidate(ctx, t, func(cache *anyCache) error {
