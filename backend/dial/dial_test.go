@@ -120,8 +120,7 @@ func TestOpenTakesTheURLsOfProvidersAndOfGoRedis(t *testing.T) {
 	t.Parallel()
 	cert, key := testserver.Certificate(t)
 	socket := filepath.Join(filepath.Dir(cert), "socket")
-	server := testserver.StartRedis(t, "--port", "0", "--tls-port", "{port}", "--tls-cert-file", cert, "--tls-key-file", key,
-		"--tls-auth-clients", "no", "--unixsocket", socket)
+	server := testserver.StartRedis(t, testserver.TLSArgs(cert, key, "--unixsocket", socket)...)
 	roundTrip(t, open(t, "valkeys://"+server.Addr+"?skip_verify=true&protocol=2&pool_size=2&read_timeout=3s"))
 	roundTrip(t, open(t, "unix://"+socket+"?db=2"))
 }
@@ -144,8 +143,7 @@ func TestOpenLogsInOverTLS(t *testing.T) {
 	trusted = true
 	cert, key := testserver.Certificate(t)
 	t.Setenv("SSL_CERT_FILE", cert)
-	server := testserver.StartRedis(t, "--port", "0", "--tls-port", "{port}", "--tls-cert-file", cert, "--tls-key-file", key,
-		"--tls-auth-clients", "no", "--requirepass", password)
+	server := testserver.StartRedis(t, testserver.TLSArgs(cert, key, "--requirepass", password)...)
 	roundTrip(t, open(t, "rediss://:"+password+"@"+server.Addr))
 
 	users := filepath.Join(filepath.Dir(cert), "users")

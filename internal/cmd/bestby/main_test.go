@@ -117,8 +117,7 @@ func TestEachMistakeIsOneClearLine(t *testing.T) {
 func TestEachCommandWithAPasswordAndTLS(t *testing.T) {
 	t.Parallel()
 	cert, key := testserver.Certificate(t)
-	url := "rediss://:" + password + "@" + testserver.StartRedis(t, "--port", "0", "--tls-port", "{port}", "--tls-cert-file", cert, "--tls-key-file", key,
-		"--tls-auth-clients", "no", "--requirepass", password).Addr
+	url := "rediss://:" + password + "@" + testserver.StartRedis(t, testserver.TLSArgs(cert, key, "--requirepass", password)...).Addr
 	bestby(t, 0, words("doctor", url, "--ca", cert), "ok permissions")
 	bestby(t, 0, words("sweep", "--ca", cert, url), "total 0")
 	bestby(t, exitProblem, words("inspect", url, "--ca", cert, "k"), "no key k")

@@ -11,8 +11,7 @@ func TestTheCommandTakesTheURLsOfProvidersAndOfGoRedis(t *testing.T) {
 	t.Parallel()
 	cert, key := testserver.Certificate(t)
 	socket := filepath.Join(filepath.Dir(cert), "socket")
-	server := testserver.StartRedis(t, "--port", "0", "--tls-port", "{port}", "--tls-cert-file", cert, "--tls-key-file", key,
-		"--tls-auth-clients", "no", "--unixsocket", socket)
+	server := testserver.StartRedis(t, testserver.TLSArgs(cert, key, "--unixsocket", socket)...)
 	unverified := "valkeys://" + server.Addr + "?skip_verify=true&protocol=2"
 	for _, url := range []string{unverified, "unix://" + socket + "?db=2"} {
 		bestby(t, 0, words("doctor", url))

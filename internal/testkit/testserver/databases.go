@@ -20,11 +20,7 @@ func StartMariaDB(t T) string {
 		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--skip-name-resolve",
 		"--innodb-log-file-size=32M", "--innodb-flush-log-at-trx-commit=0", "--character-set-server=utf8mb4",
 	}
-	install := Command(installer, append(options, "--auth-root-authentication-method=normal", "--skip-test-db")...)
-	dropRoot(install)
-	if output, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("mariadb-install-db: %v\n%s", err, output)
-	}
+	runAsUser(t, installer, append(options, "--auth-root-authentication-method=normal", "--skip-test-db")...)
 	setup := openFile(t, dir, "setup.sql", "CREATE DATABASE IF NOT EXISTS test;\n")
 	s, port := newServer(t)
 	s.command = append([]string{program}, options...)
@@ -44,11 +40,7 @@ func StartMySQL(t T) string {
 		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--performance-schema=off", "--character-set-server=utf8mb4",
 		"--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=off", "--sync-binlog=0", "--log-bin-trust-function-creators",
 	}
-	install := Command(program, append(options, "--initialize-insecure")...)
-	dropRoot(install)
-	if output, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("mysqld --initialize-insecure: %v\n%s", err, output)
-	}
+	runAsUser(t, program, append(options, "--initialize-insecure")...)
 	setup := openFile(t, dir, "setup.sql", `CREATE DATABASE IF NOT EXISTS test;
 CREATE USER IF NOT EXISTS root@'127.0.0.1';
 GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;

@@ -84,7 +84,7 @@ func Postgres(t T) string {
 func StartPostgres(t T, args ...string) string {
 	t.Helper()
 	data := filepath.Join(openDir(t), "data")
-	runPostgresProgram(t, "initdb", "-D", data, "-U", "test", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
+	runAsUser(t, postgresProgram(t, "initdb"), "-D", data, "-U", "test", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
 	return servePostgres(t, data, args...)
 }
 
@@ -94,13 +94,13 @@ func StartPostgresSubscriber(t T, publisher string) string {
 	t.Helper()
 	dir := openDir(t)
 	data := filepath.Join(dir, "data")
-	runPostgresProgram(t, "pg_basebackup", "-d", publisher, "-D", data, "-R", "--no-sync", "-c", "fast")
+	runAsUser(t, postgresProgram(t, "pg_basebackup"), "-d", publisher, "-D", data, "-R", "--no-sync", "-c", "fast")
 	t.Cleanup(func() { // pg_createsubscriber may leave a server running if it fails
 		stop := Command(postgresProgram(t, "pg_ctl"), "stop", "-D", data, "-m", "immediate")
 		dropRoot(stop)
 		_ = stop.Run()
 	})
-	runPostgresProgram(t, "pg_createsubscriber", "-D", data, "-P", publisher, "-d", "postgres", "-U", "test", "-s", dir, "-p", reservePort(t), "-t", "60")
+	runAsUser(t, postgresProgram(t, "pg_createsubscriber"), "-D", data, "-P", publisher, "-d", "postgres", "-U", "test", "-s", dir, "-p", reservePort(t), "-t", "60")
 	return servePostgres(t, data)
 }
 
@@ -114,12 +114,13 @@ func postgresProgram(t T, name string) string {
 	return find(t, filepath.Join(dir, name), "install PostgreSQL, or set BESTBY_POSTGRES_BIN or BESTBY_POSTGRES_URL")
 }
 
-func runPostgresProgram(t T, name string, args ...string) {
+// runAsUser runs a database's setup program to its end, and not as root.
+func runAsUser(t T, program string, args ...string) {
 	t.Helper()
-	cmd := Command(postgresProgram(t, name), args...)
+	cmd := Command(program, args...)
 	dropRoot(cmd)
 	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", name, err, output)
+		t.Fatalf("%s: %v\n%s", program, err, output)
 	}
 }
 

@@ -25,10 +25,15 @@ func TLS(t T) (args []string, client *tls.Config) {
 	must(t, err)
 	client = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 	client.RootCAs.AppendCertsFromPEM(cert)
-	return []string{
-		"--port", "0", "--tls-port", "{port}", "--tls-auth-clients", "no",
-		"--tls-cert-file", certFile, "--tls-key-file", keyFile, "--tls-ca-cert-file", certFile,
-	}, client
+	return TLSArgs(certFile, keyFile, "--tls-ca-cert-file", certFile), client
+}
+
+// TLSArgs returns the arguments that make a Redis server speak only TLS with a
+// [Certificate], followed by more.
+func TLSArgs(certFile, keyFile string, more ...string) []string {
+	return append([]string{
+		"--port", "0", "--tls-port", "{port}", "--tls-auth-clients", "no", "--tls-cert-file", certFile, "--tls-key-file", keyFile,
+	}, more...)
 }
 
 // Certificate returns the files of a self-signed certificate for 127.0.0.1.
